@@ -1,0 +1,5 @@
+//! A fenced, numbered log of opaque payloads.
+
+mod state;
+
+pub use state::State;

@@ -1,0 +1,5 @@
+//! From a path or URL to an [`object_store`].
+
+mod connect;
+
+pub(crate) use connect::connect;

@@ -1,0 +1,12 @@
+//! All integration tests, in one binary because each binary links DataFusion.
+
+#[cfg(feature = "cli")]
+mod input;
+#[cfg(feature = "cli")]
+mod job;
+#[cfg(all(feature = "cli", feature = "kafka", feature = "cloud", feature = "hdfs"))]
+mod servers;
+mod sink;
+mod support;
+#[cfg(feature = "cli")]
+mod table;

@@ -1,0 +1,145 @@
+//! What all tests share: the command, and an output as a plain reader sees it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use partwise::arrow::array::RecordBatch;
+use partwise::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+/// Every file under `dir`, as sorted relative paths.
+pub fn all_files(dir: &Path) -> Vec<String> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name().into_string().unwrap();
+        if entry.path().is_dir() {
+            found.extend(all_files(&entry.path()).iter().map(|file| format!("{name}/{file}")));
+        } else {
+            found.push(name);
+        }
+    }
+    found.sort();
+    found
+}
+
+/// The files that Spark or Hive would read.
+pub fn parts(dir: &Path) -> Vec<String> {
+    let hidden = |name: &str| name.starts_with(['.', '_']) && !name.contains('=');
+    all_files(dir).into_iter().filter(|file| !file.split('/').any(hidden)).collect()
+}
+
+/// Files that are in progress or pending.
+pub fn staged(dir: &Path) -> Vec<String> {
+    all_files(dir).into_iter().filter(|file| file.contains("staging/")).collect()
+}
+
+pub fn read_parquet(file: &Path) -> Vec<RecordBatch> {
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
+    let reader = Reader::try_new(File::open(file).unwrap()).unwrap().build().unwrap();
+    reader.map(Result::unwrap).collect()
+}
+
+/// Each row as `a|b|NULL`.
+pub fn render(batches: &[RecordBatch]) -> Vec<String> {
+    let options = FormatOptions::new().with_null("NULL");
+    let mut rows = Vec::new();
+    for batch in batches {
+        let columns: Vec<_> =
+            batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap()).collect();
+        rows.extend((0..batch.num_rows()).map(|row| {
+            columns.iter().map(|c| c.value(row).to_string()).collect::<Vec<_>>().join("|")
+        }));
+    }
+    rows
+}
+
+/// The sorted rows of all parts, each behind its directory: `k=a/1|x`. Text parts give their lines.
+pub fn rows(dir: &Path) -> Vec<String> {
+    let mut rows = Vec::new();
+    for part in parts(dir) {
+        let directory = &part[..part.rfind('/').map_or(0, |slash| slash + 1)];
+        let lines = if part.ends_with(".parquet") {
+            render(&read_parquet(&dir.join(&part)))
+        } else {
+            fs::read_to_string(dir.join(&part)).unwrap().lines().map(String::from).collect()
+        };
+        rows.extend(lines.iter().map(|line| format!("{directory}{line}")));
+    }
+    rows.sort();
+    rows
+}
+
+/// A file of the public data that may lie beside the checkout. Without it, the test is skipped.
+#[cfg(feature = "cli")]
+pub fn public_data(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
+    if !path.exists() {
+        eprintln!("skipped: {} is absent", path.display());
+    }
+    path.exists().then_some(path)
+}
+
+/// A temporary folder to work in.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+}
+
+/// How a run of the command ended.
+#[cfg(feature = "cli")]
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[cfg(feature = "cli")]
+impl Scratch {
+    /// The command, set to run in this folder.
+    pub fn command(&self, args: &[&str]) -> std::process::Command {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_partwise"));
+        command.args(args).current_dir(self.0.path());
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        let output = self.command(args).output().unwrap();
+        Outcome {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self, args: &[&str]) -> Outcome {
+        let outcome = self.run(args);
+        assert_eq!(outcome.code, Some(0), "{args:?}: {}", outcome.stderr);
+        outcome
+    }
+
+    /// Runs the command, which must exit with `code` and say all of `words`.
+    #[track_caller]
+    pub fn fails(&self, args: &[&str], code: i32, words: &[&str]) -> Outcome {
+        let outcome = self.run(args);
+        assert_eq!(outcome.code, Some(code), "{args:?}: {}", outcome.stderr);
+        for word in words {
+            assert!(outcome.stderr.contains(word), "{word:?} is not in: {}", outcome.stderr);
+        }
+        outcome
+    }
+}
