@@ -35,7 +35,7 @@ fn columns(columns: &[Column]) -> Result<String> {
 }
 
 fn properties(clause: &str, properties: &Properties) -> Option<String> {
-    let pair = |(key, value): &(_, String)| format!("{} = {}", literal(key), literal(value));
+    let pair = |(key, value): &(&str, String)| format!("{} = {}", literal(key), literal(value));
     let pairs: Vec<_> = properties.iter().map(pair).collect();
     (!pairs.is_empty()).then(|| format!("{clause} ({})", pairs.join(", ")))
 }
