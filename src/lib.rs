@@ -4,10 +4,12 @@ pub mod catalog;
 pub mod checkpoint;
 pub mod clock;
 pub mod decode;
+mod dictionary;
 mod error;
 pub mod format;
 #[cfg(feature = "datafusion")]
 pub mod job;
+mod memory;
 pub mod metrics;
 pub mod options;
 pub mod partition;

@@ -1,5 +1,32 @@
-//! A fenced, numbered log of opaque payloads.
+//! A fenced, numbered log of opaque payloads, with side files for large state.
 
+pub(crate) mod envelope;
+mod log;
 mod state;
 
-pub use state::State;
+pub(crate) use self::log::Log;
+pub use self::state::State;
+pub(crate) use self::state::{SIDE_FILES, SavedState, StoredState};
+
+/// Decodes any bytes as a log entry and its state, for fuzzing.
+#[doc(hidden)]
+pub fn fuzz_decode(bytes: &[u8]) {
+    let _ = envelope::open::<serde_json::Value>(bytes);
+    if let Ok(stored) = serde_json::from_slice::<StoredState>(bytes) {
+        stored.values().for_each(|value| drop(value.inline()));
+    }
+}
+
+/// The name of a file that belongs to the attempt with this epoch.
+pub(crate) fn with_epoch(name: &str, epoch: u64) -> String {
+    format!("{name}.{epoch}")
+}
+
+/// The epoch in a name from [`with_epoch`], or in the temporary name that a store made of it.
+pub(crate) fn epoch_of(name: &str) -> Option<u64> {
+    name.split('#').next()?.split('.').rev().find_map(|part| part.parse().ok())
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(bytes))
+}

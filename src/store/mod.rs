@@ -1,5 +1,310 @@
 //! From a path or URL to an [`object_store`].
 
 mod connect;
+mod local;
+mod upload;
 
-pub(crate) use connect::connect;
+use std::collections::BTreeSet;
+use std::fmt::{self, Debug};
+use std::path::{Path as LocalPath, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+
+pub(crate) use self::connect::connect;
+pub(crate) use self::local::Lock;
+pub(crate) use self::upload::{Upload, UploadBudget};
+use crate::options::Setting;
+use crate::{Error, Result};
+
+/// How many requests or syncs run at once. Concurrent syncs share one journal commit.
+pub(crate) const CONCURRENCY: usize = 32;
+
+/// The write cache of a store that, like a disk, can make many changes durable in one go.
+#[async_trait]
+pub trait WriteCache: Debug + Send + Sync {
+    /// The same objects, through calls that may return before their change is durable.
+    fn objects(&self) -> &dyn ObjectStore;
+
+    /// Makes a file's content, or the names in a directory, durable.
+    async fn sync(&self, path: &Path) -> Result<()>;
+}
+
+/// A directory in an object store or on a local disk.
+///
+/// Names within it are relative, with `/` between their parts, and are taken literally.
+#[derive(Debug, Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    cache: Option<Arc<dyn WriteCache>>,
+    root: Path,
+    url: String,
+    local: Option<PathBuf>,
+}
+
+impl Store {
+    /// The directory at a local path or a URL. Nothing is read or written yet.
+    pub fn open(location: &str, settings: &[Setting]) -> Result<Self> {
+        match local_path(location) {
+            Some(path) => local::open(path),
+            None => {
+                let (objects, root) = connect(location, settings)?;
+                Ok(Self { url: without_password(location), ..Self::new(objects, root) })
+            }
+        }
+    }
+
+    /// A directory in a store whose every write is durable when it returns.
+    pub fn new(objects: Arc<dyn ObjectStore>, root: Path) -> Self {
+        Self { url: format!("{objects}/{root}"), objects, cache: None, root, local: None }
+    }
+
+    /// Sends all writes but the log's through `cache`, and syncs them where the protocol needs it.
+    #[must_use]
+    pub fn with_write_cache(mut self, cache: Arc<dyn WriteCache>) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// The store that holds the directory.
+    pub fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.objects
+    }
+
+    /// The directory's path in that store.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The directory as a URL, unescaped and with no password.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The directory's absolute path, if it is on a local disk.
+    pub fn local_path(&self) -> Option<&LocalPath> {
+        self.local.as_deref()
+    }
+
+    /// A directory within this one.
+    pub(crate) fn child(&self, name: &str) -> Result<Self> {
+        Ok(Self {
+            root: self.path(name)?,
+            url: format!("{}/{name}", self.url),
+            local: self.local.as_ref().map(|path| path.join(name)),
+            ..self.clone()
+        })
+    }
+
+    /// `Path::join` would escape the `%` of a Hive name a second time.
+    fn path(&self, name: &str) -> Result<Path> {
+        Path::parse(join(self.root.as_ref(), name))
+            .map_err(|error| Error::bad_config(format!("{name:?} cannot be a file name: {error}")))
+    }
+
+    fn cached(&self) -> &dyn ObjectStore {
+        self.cache.as_ref().map_or(&*self.objects, |cache| cache.objects())
+    }
+
+    /// Says what was being done to which file.
+    pub(crate) fn failed(&self, action: &str, name: &str, error: impl Into<Error>) -> Error {
+        let error = error.into().context(join(&format!("cannot {action} {self}"), name));
+        match error.help() {
+            Some(_) => error,
+            None => error.with_help(
+                "nothing is lost; check the space, the permissions and the connection, \
+                 then run the same command again",
+            ),
+        }
+    }
+
+    /// How often to send a write. After a failed sync a disk may have dropped the data and yet
+    /// report success next time, so only a store without a write cache gets a second try.
+    pub(crate) fn tries(&self, tolerable_failures: u32) -> u32 {
+        if self.cache.is_some() { 1 } else { tolerable_failures.saturating_add(1) }
+    }
+
+    /// Turns "not found" into `None`.
+    fn found<T>(
+        &self,
+        action: &str,
+        name: &str,
+        got: object_store::Result<T>,
+    ) -> Result<Option<T>> {
+        match got {
+            Ok(value) => Ok(Some(value)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failed(action, name, error)),
+        }
+    }
+
+    pub(crate) async fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        let path = self.path(name)?;
+        self.found("read", name, async { self.objects.get(&path).await?.bytes().await }.await)
+    }
+
+    pub(crate) async fn size(&self, name: &str) -> Result<Option<u64>> {
+        let meta = self.objects.head(&self.path(name)?).await;
+        self.found("read", name, meta.map(|meta| meta.size))
+    }
+
+    /// Creates a whole, durable file, or returns false because the name is taken.
+    pub(crate) async fn create(&self, name: &str, content: Bytes) -> Result<bool> {
+        let (path, mode) = (self.path(name)?, PutMode::Create.into());
+        match self.objects.put_opts(&path, content.into(), mode).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.failed("write", name, error)),
+        }
+    }
+
+    /// Writes a file and makes its content durable. Its name is durable once its directory is synced.
+    pub(crate) async fn put(&self, name: &str, content: PutPayload) -> Result<()> {
+        // `LocalFileSystem` would write under a second name first, which a kill leaves behind.
+        let written = match &self.local {
+            Some(root) => local::write(root.join(name), content).await,
+            None => {
+                self.cached().put(&self.path(name)?, content).await.map(drop).map_err(Into::into)
+            }
+        };
+        written.map_err(|error| self.failed("write", name, error))?;
+        self.sync(name).await
+    }
+
+    /// Renames a file over any that has the new name. Returns false if there is no such file.
+    pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        let renamed = self.cached().rename(&self.path(from)?, &self.path(to)?).await;
+        Ok(self.found("publish", to, renamed)?.is_some())
+    }
+
+    /// Deletes those of the files that exist.
+    pub(crate) async fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let names: Vec<String> = names.into_iter().collect();
+        if let Some(root) = self.local.clone().filter(|_| !names.is_empty()) {
+            return local::delete(root, names).await.map_err(|e| self.failed("delete in", "", e));
+        }
+        for_each(names, |name| async move {
+            let deleted = self.cached().delete(&self.path(&name)?).await;
+            self.found("delete", &name, deleted).map(drop)
+        })
+        .await
+    }
+
+    /// Makes a file's content, or the names in a directory, durable.
+    pub(crate) async fn sync(&self, name: &str) -> Result<()> {
+        let Some(cache) = &self.cache else { return Ok(()) };
+        cache.sync(&self.path(name)?).await.map_err(|error| self.failed("sync", name, error))
+    }
+
+    /// Makes the presence or absence of these files durable, with the directories above them.
+    pub(crate) async fn sync_names(&self, names: impl IntoIterator<Item = &str>) -> Result<()> {
+        let directories: BTreeSet<String> =
+            names.into_iter().flat_map(ancestors).map(String::from).collect();
+        for_each(directories, |name| async move { self.sync(&name).await }).await
+    }
+
+    /// The names of the files, and of the directories, right in a directory.
+    pub(crate) async fn list(&self, directory: &str) -> Result<(Vec<String>, Vec<String>)> {
+        if let Some(root) = &self.local {
+            let listed = local::list(root.join(directory)).await;
+            return listed.map_err(|error| self.failed("list", directory, error));
+        }
+        let listed = self.objects.list_with_delimiter(Some(&self.path(directory)?)).await;
+        let Some(listed) = self.found("list", directory, listed)? else {
+            return Ok(Default::default());
+        };
+        let name = |path: &Path| path.filename().map(String::from);
+        let files = listed.objects.iter().filter_map(|meta| name(&meta.location)).collect();
+        Ok((files, listed.common_prefixes.iter().filter_map(name).collect()))
+    }
+
+    /// The names of all files at any depth, in order.
+    pub(crate) async fn list_all(&self) -> Result<Vec<String>> {
+        let listed = match self.local.clone() {
+            Some(root) => local::list_all(root).await,
+            None => {
+                let name = |meta: object_store::ObjectMeta| {
+                    meta.location.as_ref()[self.root.as_ref().len()..].trim_matches('/').to_owned()
+                };
+                let listed = self.objects.list(Some(&self.root)).map_ok(name).try_collect().await;
+                Ok(self.found("list", "", listed)?.unwrap_or_default())
+            }
+        };
+        let mut names: Vec<String> = listed.map_err(|error| self.failed("list", "", error))?;
+        names.sort();
+        Ok(names)
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.local {
+            Some(path) => write!(f, "{}", path.display()),
+            None => f.write_str(&self.url),
+        }
+    }
+}
+
+/// Runs `action` on each item, [`CONCURRENCY`] at a time, until one fails.
+pub(crate) async fn for_each<T, F: Future<Output = Result<()>>>(
+    items: impl IntoIterator<Item = T>,
+    action: impl FnMut(T) -> F,
+) -> Result<()> {
+    let actions: Vec<F> = items.into_iter().map(action).collect();
+    stream::iter(actions).buffer_unordered(CONCURRENCY).try_collect().await
+}
+
+/// Runs `action` until it succeeds, fails for good, or has been tried `tries` times.
+pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
+    tries: u32,
+    mut action: impl FnMut() -> F,
+) -> Result<T> {
+    for failures in 1..tries {
+        match action().await {
+            Err(error) if error.is_passing() => tracing::warn!("{}; trying again", error.message()),
+            done => return done,
+        }
+        tokio::time::sleep(Duration::from_millis(50 << failures.min(8))).await;
+    }
+    action().await
+}
+
+/// The path that a location names, unless it is the URL of a remote store.
+pub(crate) fn local_path(location: &str) -> Option<&LocalPath> {
+    match location.split_once("://") {
+        Some(("file", path)) => Some(path.as_ref()),
+        Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => None,
+        _ => Some(location.as_ref()),
+    }
+}
+
+fn without_password(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let authority = rest.split('/').next().unwrap_or_default();
+    let rest = match authority.rsplit_once('@') {
+        Some((user, _)) if user.contains(':') => &rest[user.len() + 1..],
+        _ => rest,
+    };
+    format!("{scheme}://{}", rest.trim_end_matches('/'))
+}
+
+/// `directory/name`, where either may be empty.
+pub(crate) fn join(directory: &str, name: &str) -> String {
+    let slash = if directory.is_empty() || name.is_empty() { "" } else { "/" };
+    format!("{directory}{slash}{name}")
+}
+
+/// The directory of a name, and the rest of it.
+pub(crate) fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
+}
+
+/// The directories above a name, from the nearest to `""`.
+fn ancestors(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(split(name).0), |name| (!name.is_empty()).then(|| split(name).0))
+}

@@ -1,0 +1,255 @@
+//! A flat column's chunk: its pages, nulls, compression and metadata.
+//!
+//! The stock writer takes several passes and a dictionary lookup for each value of each column.
+//! This one sees the whole chunk first, so it picks an encoding once and runs one tight loop.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{cast, filter};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
+use bytes::Bytes;
+use parquet::basic::{Compression as Codec, Encoding, PageType};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::{bits, numbers, strings};
+use crate::Result;
+use crate::dictionary::Codes;
+use crate::format::Compression;
+
+pub(super) const PAGE_ROWS: usize = 64 << 10;
+/// Readers hold a chunk's whole dictionary in memory.
+const MAX_DICTIONARY_BYTES: usize = 1 << 20;
+
+/// Whether [`ChunkWriter`] takes this stored type.
+pub(super) fn takes(data_type: &DataType) -> bool {
+    use DataType::*;
+    matches!(
+        data_type,
+        Int8 | Int16
+            | Int32
+            | Int64
+            | Date32
+            | Timestamp(..)
+            | Float32
+            | Float64
+            | Decimal128(..)
+            | Utf8
+            | Binary
+    )
+}
+
+pub(super) fn codec(compression: Compression) -> Codec {
+    match compression {
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Snappy => Codec::SNAPPY,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Zstd => Codec::ZSTD(Default::default()),
+    }
+}
+
+/// What `append_column` needs to know of a chunk.
+pub(super) fn closed(metadata: ColumnChunkMetaData, rows: usize) -> ColumnCloseResult {
+    ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: rows as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    }
+}
+
+/// Feeds `rows` values to a dictionary for as long as it promises to pay.
+///
+/// `extend` adds a range of them and returns the number of distinct ones so far.
+pub(super) fn dictionary_pays(
+    rows: usize,
+    value_bytes: usize,
+    mut extend: impl FnMut(Range<usize>) -> usize,
+) -> bool {
+    let most = (rows / 3).min(MAX_DICTIONARY_BYTES / value_bytes.max(1)).max(1);
+    let step = (rows / 16).clamp(256, 4096);
+    (0..rows).step_by(step).all(|start| {
+        let seen = rows.min(start + step);
+        let distinct = extend(start..seen);
+        // Among n draws from c values, about n²/2c repeat. That tells c early.
+        let few_repeats = seen * seen > 2 * most * (seen - distinct);
+        distinct <= most && !(start == 0 && distinct * 2 > seen && few_repeats)
+    })
+}
+
+pub(super) struct ChunkWriter {
+    leaf: ColumnDescPtr,
+    compression: Compression,
+    /// Whether only plain and dictionary encodings may be used.
+    pub legacy: bool,
+    rows: usize,
+    nulls: Option<NullBuffer>,
+    out: TrackedWrite<Vec<u8>>,
+    dictionary_bytes: Option<usize>,
+    uncompressed_bytes: usize,
+    pages: Vec<PageEncodingStats>,
+}
+
+impl ChunkWriter {
+    pub fn new(leaf: ColumnDescPtr, compression: Compression, legacy: bool) -> Self {
+        Self {
+            leaf,
+            compression,
+            legacy,
+            rows: 0,
+            nulls: None,
+            out: TrackedWrite::new(Vec::new()),
+            dictionary_bytes: None,
+            uncompressed_bytes: 0,
+            pages: Vec::new(),
+        }
+    }
+
+    pub fn encode(mut self, column: &ArrayRef) -> Result<(Bytes, ColumnCloseResult)> {
+        self.rows = column.len();
+        self.nulls = column.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
+        let values = match &self.nulls {
+            Some(nulls) => filter(column, &BooleanArray::new(nulls.inner().clone(), None))?,
+            None => column.clone(),
+        };
+        let width = self.leaf.type_length() as usize;
+        let statistics = match values.data_type() {
+            DataType::Utf8 => strings::write(&mut self, values.as_string::<i32>())?,
+            DataType::Binary => strings::write(&mut self, values.as_binary::<i32>())?,
+            DataType::Float32 => {
+                numbers::floats(&mut self, values.as_primitive::<Float32Type>().values())?
+            }
+            DataType::Float64 => {
+                numbers::floats(&mut self, values.as_primitive::<Float64Type>().values())?
+            }
+            DataType::Decimal128(..) => numbers::decimals(
+                &mut self,
+                values.as_primitive::<Decimal128Type>().values(),
+                width,
+            )?,
+            DataType::Int64 | DataType::Timestamp(..) => {
+                let values = cast(&values, &DataType::Int64)?;
+                numbers::integers(&mut self, values.as_primitive::<Int64Type>().values())?
+            }
+            _ => {
+                let values = cast(&values, &DataType::Int32)?;
+                numbers::integers(&mut self, values.as_primitive::<Int32Type>().values())?
+            }
+        };
+        self.finish(statistics)
+    }
+
+    pub fn null_count(&self) -> Option<u64> {
+        Some(self.nulls.as_ref().map_or(0, NullBuffer::null_count) as u64)
+    }
+
+    /// Writes the data pages. `push` appends a range of the values that are not null.
+    pub fn pages(
+        &mut self,
+        encoding: Encoding,
+        page_rows: usize,
+        mut push: impl FnMut(&mut Vec<u8>, Range<usize>),
+    ) -> Result<()> {
+        let (mut body, mut written) = (Vec::new(), 0);
+        for start in (0..self.rows).step_by(page_rows) {
+            let rows = page_rows.min(self.rows - start);
+            body.clear();
+            let count = self.push_levels(&mut body, start, rows);
+            push(&mut body, written..written + count);
+            written += count;
+            let page = Page::DataPage {
+                buf: self.compression.compress(&body)?.into(),
+                num_values: rows as u32,
+                encoding,
+                def_level_encoding: Encoding::RLE,
+                rep_level_encoding: Encoding::RLE,
+                statistics: None,
+            };
+            self.write_page(page, body.len())?;
+        }
+        let count = self.rows.div_ceil(page_rows) as i32;
+        self.pages.push(PageEncodingStats { page_type: PageType::DATA_PAGE, encoding, count });
+        Ok(())
+    }
+
+    /// Writes a dictionary page, and the codes. `push` appends one row's value as plain.
+    pub fn dictionary(
+        &mut self,
+        codes: &Codes,
+        mut push: impl FnMut(&mut Vec<u8>, usize),
+    ) -> Result<()> {
+        let (encoding, data_encoding) = match self.legacy {
+            true => (Encoding::PLAIN_DICTIONARY, Encoding::PLAIN_DICTIONARY),
+            false => (Encoding::PLAIN, Encoding::RLE_DICTIONARY),
+        };
+        let mut body = Vec::new();
+        codes.firsts.iter().for_each(|first| push(&mut body, *first as usize));
+        let (buf, num_values) =
+            (self.compression.compress(&body)?.into(), codes.firsts.len() as u32);
+        self.write_page(
+            Page::DictionaryPage { buf, num_values, encoding, is_sorted: false },
+            body.len(),
+        )?;
+        self.dictionary_bytes = Some(self.out.bytes_written());
+        self.pages.push(PageEncodingStats {
+            page_type: PageType::DICTIONARY_PAGE,
+            encoding,
+            count: 1,
+        });
+        let width = bits::width(u64::from(num_values - 1)).max(1);
+        self.pages(data_encoding, PAGE_ROWS, |out, range| {
+            out.push(width as u8);
+            bits::push_hybrid(out, &codes.rows[range], width);
+        })
+    }
+
+    /// Appends which rows are null, and returns how many are not.
+    fn push_levels(&self, out: &mut Vec<u8>, start: usize, rows: usize) -> usize {
+        let valid = self.nulls.as_ref().map(|nulls| nulls.inner().slice(start, rows));
+        let count = valid.as_ref().map_or(rows, |valid| valid.count_set_bits());
+        out.extend_from_slice(&[0; 4]);
+        match valid.filter(|_| count != 0 && count != rows) {
+            // Arrow's validity bitmap is already Parquet's bit packing.
+            Some(valid) => {
+                bits::push_packed_header(out, rows);
+                out.extend_from_slice(&valid.sliced()[..rows.div_ceil(8)]);
+            }
+            None => bits::push_run(out, u32::from(count != 0), rows, 1),
+        }
+        let len = out.len() as u32 - 4;
+        out[..4].copy_from_slice(&len.to_le_bytes());
+        count
+    }
+
+    fn write_page(&mut self, page: Page, uncompressed_bytes: usize) -> Result<()> {
+        let page = CompressedPage::new(page, uncompressed_bytes);
+        let written = SerializedPageWriter::new(&mut self.out).write_page(page)?;
+        self.uncompressed_bytes += written.uncompressed_size;
+        Ok(())
+    }
+
+    fn finish(self, statistics: Statistics) -> Result<(Bytes, ColumnCloseResult)> {
+        let bytes = self.out.into_inner()?;
+        let encodings = self.pages.iter().map(|pages| pages.encoding).chain([Encoding::RLE]);
+        let metadata = ColumnChunkMetaData::builder(self.leaf)
+            .set_compression(codec(self.compression))
+            .set_encodings(encodings.collect())
+            .set_page_encoding_stats(self.pages)
+            .set_num_values(self.rows as i64)
+            .set_total_compressed_size(bytes.len() as i64)
+            .set_total_uncompressed_size(self.uncompressed_bytes as i64)
+            .set_dictionary_page_offset(self.dictionary_bytes.map(|_| 0))
+            .set_data_page_offset(self.dictionary_bytes.unwrap_or(0) as i64)
+            .set_statistics(statistics)
+            .build()?;
+        Ok((bytes.into(), closed(metadata, self.rows)))
+    }
+}

@@ -1,0 +1,197 @@
+//! Parquet that Spark, Hive and Trino read.
+//!
+//! `SerializedFileWriter` writes every file and footer. Column chunks come from the stock
+//! `ArrowColumnWriter`, or for the common flat types from the encoder in this folder.
+
+mod bits;
+mod chunk;
+mod numbers;
+mod schema;
+mod strings;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::{Schema, SchemaRef};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::properties::WriterPropertiesPtr;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+
+use self::chunk::ChunkWriter;
+use self::types::Types;
+use super::{Block, Columns, Compat, Compression, FormatOptions};
+use crate::Result;
+
+/// A merge copies row groups of this many rows or bytes, and encodes smaller ones again together.
+const GOOD_GROUP_ROWS: usize = 32 << 10;
+const GOOD_GROUP_BYTES: usize = 8 << 20;
+
+/// The Parquet format for one schema.
+#[derive(Debug)]
+pub(crate) struct Parquet {
+    types: Types,
+    stored: SchemaRef,
+    /// As `stored`, but with the bytes of INT96 in place of timestamps for legacy Hive.
+    physical: SchemaRef,
+    descriptor: SchemaDescriptor,
+    properties: WriterPropertiesPtr,
+    compression: Compression,
+    /// For each column that the encoder here does not take, the stock one.
+    stock: Vec<Option<ArrowRowGroupWriterFactory>>,
+}
+
+/// A row group's encoded column chunks.
+pub(crate) struct RowGroup {
+    pub rows: usize,
+    chunks: Vec<Chunk>,
+}
+
+enum Chunk {
+    Bytes(Bytes, ColumnCloseResult),
+    Stock(ArrowColumnChunk),
+}
+
+impl Parquet {
+    pub fn new(input: &Schema, options: &FormatOptions) -> Result<Self> {
+        let legacy = options.compat == Some(Compat::LegacyHive);
+        let types = Types { unit: options.timestamp_unit.map(Into::into), legacy };
+        let (stored, physical) = (types.schema(input, false)?, types.schema(input, legacy)?);
+        let compression = options.compression.unwrap_or(Compression::Snappy);
+        let (descriptor, properties) = schema::describe(&physical, compression)?;
+        let stock = physical.fields().iter().map(|field| {
+            let is_flat = chunk::takes(field.data_type());
+            (!is_flat).then(|| schema::stock_writers(field, &properties)).transpose()
+        });
+        let stock = stock.collect::<Result<_>>()?;
+        Ok(Self { types, stored, physical, descriptor, properties, compression, stock })
+    }
+
+    pub fn stored_schema(&self) -> &SchemaRef {
+        &self.stored
+    }
+
+    pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = batch.columns().iter().zip(self.physical.fields()).map(|(column, field)| {
+            let converted = self.types.convert(column, field.data_type());
+            converted.map_err(|error| error.context(format_args!("column {:?}", field.name())))
+        });
+        Ok(RecordBatch::try_new(self.physical.clone(), columns.collect::<Result<_>>()?)?)
+    }
+
+    pub fn encode(&self, columns: &dyn Columns) -> Result<RowGroup> {
+        let mut group = RowGroup { rows: 0, chunks: Vec::new() };
+        for (index, (field, stock)) in self.physical.fields().iter().zip(&self.stock).enumerate() {
+            let column = columns.column(index)?;
+            group.rows = column.len();
+            let Some(stock) = stock else {
+                let leaf = self.descriptor.column(group.chunks.len());
+                let writer = ChunkWriter::new(leaf, self.compression, self.types.legacy);
+                let (bytes, close) = writer.encode(&column)?;
+                group.chunks.push(Chunk::Bytes(bytes, close));
+                continue;
+            };
+            let writers = stock.create_column_writers(0)?;
+            for (mut writer, values) in writers.into_iter().zip(compute_leaves(field, &column)?) {
+                writer.write(&values)?;
+                let mut chunk = writer.close()?;
+                schema::relabel(chunk.close_mut(), self.descriptor.column(group.chunks.len()))?;
+                group.chunks.push(Chunk::Stock(chunk));
+            }
+        }
+        Ok(group)
+    }
+
+    pub fn create(&self) -> Result<ParquetFile> {
+        let (root, properties) = (self.descriptor.root_schema_ptr(), self.properties.clone());
+        Ok(ParquetFile(SerializedFileWriter::new(Vec::new(), root, properties)?))
+    }
+}
+
+/// A Parquet file whose bytes are taken away as they are written.
+pub(crate) struct ParquetFile(SerializedFileWriter<Vec<u8>>);
+
+impl ParquetFile {
+    pub fn append(&mut self, group: RowGroup) -> Result<Bytes> {
+        let size = |chunk: &Chunk| match chunk {
+            Chunk::Bytes(_, close) => close.metadata.compressed_size(),
+            Chunk::Stock(chunk) => chunk.close().metadata.compressed_size(),
+        };
+        self.0.inner_mut().reserve(group.chunks.iter().map(size).sum::<i64>() as usize + 4);
+        let mut writer = self.0.next_row_group()?;
+        for chunk in group.chunks {
+            match chunk {
+                Chunk::Bytes(bytes, close) => writer.append_column(&bytes, close)?,
+                Chunk::Stock(chunk) => chunk.append_to_row_group(&mut writer)?,
+            }
+        }
+        writer.close()?;
+        self.0.flush()?;
+        Ok(std::mem::take(self.0.inner_mut()).into())
+    }
+
+    pub fn finish(self) -> Result<Bytes> {
+        Ok(self.0.into_inner()?.into())
+    }
+}
+
+/// Turns finished files back into blocks, in order, with small row groups joined.
+pub(crate) struct Splitter {
+    parquet: Arc<Parquet>,
+    small: Vec<RecordBatch>,
+}
+
+impl Splitter {
+    pub fn new(parquet: Arc<Parquet>) -> Self {
+        Self { parquet, small: Vec::new() }
+    }
+
+    pub fn split(&mut self, file: &Bytes) -> Result<Vec<Block>> {
+        let options = schema::reader_options(&self.parquet.stored);
+        let metadata = ArrowReaderMetadata::load(file, options)?;
+        let mut blocks = Vec::new();
+        for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
+            let rows = group.num_rows() as usize;
+            if rows >= GOOD_GROUP_ROWS || group.compressed_size() as usize >= GOOD_GROUP_BYTES / 8 {
+                blocks.extend(self.flush()?);
+                let leaves = self.parquet.descriptor.columns().iter().zip(group.columns());
+                let chunks = leaves.map(|(leaf, column)| {
+                    let mut close = chunk::closed(column.clone(), rows);
+                    schema::relabel(&mut close, Arc::clone(leaf))?;
+                    Ok(Chunk::Bytes(file.clone(), close))
+                });
+                blocks.push(Block::RowGroup(RowGroup {
+                    rows,
+                    chunks: chunks.collect::<Result<_>>()?,
+                }));
+                continue;
+            }
+            let reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone());
+            for batch in reader.with_row_groups(vec![index]).with_batch_size(rows.max(1)).build()? {
+                self.small.push(self.parquet.conform(&batch?)?);
+            }
+            let waiting = self.small.iter().map(RecordBatch::get_array_memory_size).sum::<usize>();
+            if waiting >= GOOD_GROUP_BYTES {
+                blocks.extend(self.flush()?);
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// Encodes the small row groups that still wait.
+    pub fn flush(&mut self) -> Result<Option<Block>> {
+        if self.small.is_empty() {
+            return Ok(None);
+        }
+        let rows = concat_batches(&self.parquet.physical, &std::mem::take(&mut self.small))?;
+        Ok(Some(Block::RowGroup(self.parquet.encode(&rows)?)))
+    }
+}

@@ -1,0 +1,100 @@
+//! JSON Lines, and nested values in other row formats.
+
+use arrow::array::RecordBatch;
+
+use super::value::{Column, Values};
+use super::{Lines, RowEncoder};
+use crate::format::FileFormat;
+use crate::{Error, Result};
+
+/// One object for each row, followed by this line end.
+#[derive(Debug)]
+pub(super) struct JsonLines(pub String);
+
+impl RowEncoder for JsonLines {
+    fn suffix(&self) -> &str {
+        FileFormat::Json.suffix()
+    }
+
+    fn encode(&self, batch: &RecordBatch, lines: &mut Lines) -> Result<()> {
+        let mut columns = Vec::new();
+        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let mut key = vec![if columns.is_empty() { b'{' } else { b',' }];
+            push_string(&mut key, field.name())?;
+            key.push(b':');
+            columns.push((key, Column::new(array)?));
+        }
+        let end = format!("}}{}", self.0);
+        for row in 0..batch.num_rows() {
+            for (key, column) in &columns {
+                lines.bytes.extend_from_slice(key);
+                push(&mut lines.bytes, column, row)?;
+            }
+            lines.bytes.extend_from_slice(end.as_bytes());
+            lines.end_row();
+        }
+        Ok(())
+    }
+}
+
+fn push_string(out: &mut Vec<u8>, text: &str) -> Result<()> {
+    serde_json::to_writer(out, text).map_err(|error| Error::bad_input(error.to_string()))
+}
+
+fn push_all<T>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    items: impl Iterator<Item = T>,
+    mut push_item: impl FnMut(&mut Vec<u8>, T) -> Result<()>,
+) -> Result<()> {
+    out.push(open);
+    for (index, item) in items.enumerate() {
+        out.extend((index > 0).then_some(b','));
+        push_item(out, item)?;
+    }
+    out.push(close);
+    Ok(())
+}
+
+/// Appends any value as JSON.
+pub(super) fn push(out: &mut Vec<u8>, column: &Column, row: usize) -> Result<()> {
+    if column.is_null(row) {
+        out.extend_from_slice(b"null");
+        return Ok(());
+    }
+    let items = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+    let is_quoted = match &column.values {
+        Values::Text(text) => return push_string(out, text.value(row)),
+        Values::List(offsets, item) => {
+            return push_all(out, *b"[]", items(offsets), |out, row| push(out, item, row));
+        }
+        Values::Struct(fields) => {
+            return push_all(out, *b"{}", fields.iter(), |out, (name, field)| {
+                push_string(out, name)?;
+                out.push(b':');
+                push(out, field, row)
+            });
+        }
+        Values::Map(offsets, entries) => {
+            return push_all(out, *b"{}", items(offsets), |out, row| {
+                let mut key = Vec::new();
+                entries.0.push(&mut key, row, b'T')?;
+                push_string(out, &String::from_utf8_lossy(&key))?;
+                out.push(b':');
+                push(out, &entries.1, row)
+            });
+        }
+        // JSON has no NaN or infinity, and null would lose the value.
+        Values::Float(values) => !values.value(row).is_finite(),
+        Values::Double(values) => !values.value(row).is_finite(),
+        Values::Date(_) | Values::Timestamp { .. } => true,
+        Values::Literal(_) | Values::Integer(_) => false,
+    };
+    if !is_quoted {
+        return column.push(out, row, b'T');
+    }
+    out.push(b'"');
+    column.push(out, row, b'T')?;
+    out.push(b'"');
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! What new parts replace: earlier parts, or the content of a single file.
+
+use super::entry::{Entry, Overwrite};
+use super::publish::data_directories;
+use super::{CheckpointKind, Ledger, Summary, complete};
+use crate::partition::is_hidden;
+use crate::sink::Mode;
+use crate::sink::piece::{Content, is_part_name};
+use crate::sink::place::Place;
+use crate::store::split;
+use crate::{Error, Result};
+
+/// Spark skips a name that starts with `.` or `_`, unless it is a partition's.
+fn is_visible(path: &str) -> bool {
+    !path.split('/').any(|name| is_hidden(name) && !name.contains('='))
+}
+
+/// The files that a reader of the output sees.
+pub(super) async fn data_files(place: &Place) -> Result<Vec<String>> {
+    if let Some(file) = &place.file {
+        let has_content = place.output.size(file).await?.is_some_and(|size| size > 0);
+        return Ok(has_content.then(|| file.clone()).into_iter().collect());
+    }
+    Ok(place.output.list_all().await?.into_iter().filter(|path| is_visible(path)).collect())
+}
+
+/// All that an overwrite in this mode may delete: data, its markers, and the job's old rejects.
+pub(in crate::sink) async fn replaceable_files(place: &Place, mode: Mode) -> Result<Vec<String>> {
+    let mut files = match place.file {
+        Some(_) => data_files(place).await?,
+        None => place.output.list_all().await?,
+    };
+    files.retain(|path| {
+        place.file.is_some() || is_visible(path.trim_end_matches(complete::SUCCESS))
+    });
+    if mode == Mode::Overwrite {
+        let (rejects, _) = place.output.list(&place.rejected("")).await?;
+        files.extend(rejects.iter().map(|name| place.rejected(name)));
+    }
+    Ok(files)
+}
+
+impl Ledger {
+    /// Refuses, before any work is done, an overwrite that other files are in the way of.
+    pub(super) async fn check_replaceable(&self) -> Result<()> {
+        if self.overwrite == Some(Mode::OverwritePartitions) && self.place.file.is_none() {
+            return Ok(());
+        }
+        self.check_ours(&data_files(&self.place).await?)
+    }
+
+    fn check_ours(&self, files: &[String]) -> Result<()> {
+        let is_ours = |path: &&String| match &self.place.file {
+            Some(file) if file == *path => self.entry.totals.parts > 0 || self.entry.has_rows(),
+            _ => is_part_name(split(path).1) || split(path).1 == complete::SUCCESS,
+        };
+        let others: Vec<&String> = files.iter().filter(|path| !is_ours(path)).collect();
+        if others.is_empty() || self.sink.options.delete_other_files {
+            return Ok(());
+        }
+        let shown: Vec<String> = others.iter().take(10).map(|path| format!("{path:?}")).collect();
+        let more = others.get(10..).filter(|more| !more.is_empty());
+        let more = more.map(|more| format!(" and {} more", more.len())).unwrap_or_default();
+        Err(Error::conflict(format!(
+            "partwise did not write these files in {}, so it will not overwrite them: {}{more}",
+            self.place.output,
+            shown.join(", ")
+        ))
+        .with_help("move them away, or add --delete-other-files"))
+    }
+
+    /// Notes, at a run's first commit, the files from before it.
+    pub(super) async fn begin_overwrite(&mut self, next: &mut Entry) -> Result<()> {
+        if let Some(mode) = self.overwrite.take() {
+            next.overwrite =
+                Some(Overwrite { mode, files: replaceable_files(&self.place, mode).await? });
+            next.open_partitions.clear();
+        }
+        Ok(())
+    }
+
+    /// Orders the deletion of what the pending parts replace.
+    pub(super) async fn replace(&self, next: &mut Entry, kind: CheckpointKind) -> Result<()> {
+        let is_end = kind == CheckpointKind::End;
+        // A query with no rows empties a table, but a stream or stdin with none deletes nothing.
+        let may_be_empty = is_end && !self.opening.is_stream && !self.opening.cannot_replay;
+        if self.place.file.is_some() {
+            self.position_in_file(next, may_be_empty).await?;
+        }
+        let directories = data_directories(&next.pending.parts);
+        if let Some(Overwrite { mode, files }) = next.overwrite.take() {
+            let is_whole = mode == Mode::Overwrite || self.place.file.is_some();
+            let is_now = !directories.is_empty() || may_be_empty;
+            let (mut doomed, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|path| {
+                if is_whole { is_now } else { directories.contains(split(path).0) }
+            });
+            self.check_ours(&doomed)?;
+            // The new file is renamed over a single one.
+            doomed.retain(|path| Some(path) != self.place.file.as_ref());
+            next.pending.delete = doomed;
+            if is_whole && is_now {
+                (next.totals, next.overwritten_at) =
+                    (Summary::default(), Some(self.sink.clock.now()));
+            } else if !is_end {
+                next.overwrite = Some(Overwrite { mode, files });
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each piece of a single file its offset. The first of a new file is renamed instead.
+    async fn position_in_file(&self, next: &mut Entry, may_be_empty: bool) -> Result<()> {
+        let has_data = next.pending.parts.iter().any(|part| part.has_data());
+        if !has_data && !may_be_empty {
+            return Ok(());
+        }
+        let file = self.place.file.as_deref().unwrap_or_default();
+        let mut end = match next.overwrite {
+            Some(_) => 0,
+            None => self.place.output.size(file).await?.unwrap_or(0),
+        };
+        let is_new = next.overwrite.is_some() || next.totals.parts == 0;
+        if let Some(plan) = self.plan.as_ref().filter(|_| !has_data && end == 0 && is_new) {
+            // Whoever asked for a file expects one, even with no rows.
+            let mut part = self.staging.part(plan, &self.staging.spill(), "")?;
+            part.seal()?;
+            next.pending.parts.push(part.finish(self.staging.tries).await?);
+            self.staging.sync(&next.pending.parts).await?;
+        }
+        let mut is_first = end == 0;
+        for part in next.pending.parts.iter_mut().filter(|part| part.has_data()) {
+            if !is_first && !matches!(part.content, Content::Rows { .. }) {
+                return Err(Error::conflict(format!("rows cannot be added to {}", self.place))
+                    .with_help(
+                        "write it again with --mode overwrite, or make the output a directory",
+                    ));
+            }
+            part.offset = (!std::mem::take(&mut is_first)).then_some(end);
+            end += part.bytes - part.offset.map_or(0, |_| part.content.header_bytes());
+        }
+        Ok(())
+    }
+}

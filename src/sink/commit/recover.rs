@@ -1,0 +1,305 @@
+//! Opening a job: checking that it is the same one, taking its log, and finishing what was begun.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+
+use super::complete::Registrar;
+use super::entry::{Entry, Loaded};
+use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite};
+use crate::catalog::Storage;
+use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
+use crate::sink::place::Place;
+use crate::sink::write::{Plan, Staging};
+use crate::sink::{FileSink, Mode};
+use crate::store::{Lock, join};
+use crate::{Error, Result};
+
+/// A process that was just killed can hold its lock a moment longer.
+const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+const MARKER_PREFIX: &str = "log-";
+
+impl Ledger {
+    /// Takes over the job. Files of earlier attempts stay until [`sweep`](Self::sweep).
+    pub async fn open(sink: &FileSink, schema: &SchemaRef, opening: Opening) -> Result<Self> {
+        let plan = (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
+        let (mut ledger, draft) = Self::read(sink, opening).await?;
+        let others = neighbours::tidy(sink, &ledger.place).await?;
+        ledger.check_run(plan.as_ref(), &others).await?;
+        ledger.choose_draft(plan.as_ref(), draft).await?;
+        ledger.take().await?;
+
+        let starts_afresh = ledger.overwrite.is_some() || ledger.opening.cannot_replay;
+        if starts_afresh && ledger.entry.draft.is_none() {
+            ledger.settle(ledger.entry.phase).await?;
+            ledger.saved = SavedState::default();
+        }
+        if let Some(plan) = plan {
+            ledger.bind(plan).await?;
+        }
+        ledger.catch_up_metastore().await?;
+        Ok(ledger)
+    }
+
+    /// Locks the job where that is possible, and reads its log. Also returns the draft's state.
+    pub(super) async fn read(sink: &FileSink, opening: Opening) -> Result<(Self, SavedState)> {
+        let (place, options) = (sink.place()?, &sink.options);
+        let locks = lock(&place).await?;
+        let loaded = Loaded::read(&place.state, options.tolerable_checkpoint_failures).await?;
+        let Loaded { log, entry, committed, draft } = loaded;
+        // Had a restart the right to retake the log, two owners would fence each other for ever.
+        let owner = sink.owner.lock().clone();
+        if owner.as_ref().zip(entry.as_ref()).is_some_and(|(owner, entry)| *owner != entry.owner) {
+            return Err(log.fenced());
+        }
+        check_marker(&place, entry.as_ref()).await?;
+        let fresh_id = || uuid::Uuid::new_v4().simple().to_string();
+        let mut entry = entry.unwrap_or_else(|| Entry { log_id: fresh_id(), ..Entry::default() });
+        (entry.owner, entry.epoch) = (owner.unwrap_or_else(fresh_id), log.next_number());
+
+        let is_restart = opening.is_stream && !opening.cannot_replay && entry.committed.is_some();
+        let binding = entry.committed.as_ref();
+        let layout =
+            binding.map(|binding| identity::layout(binding, &committed.values, sink.store().url()));
+        let shape = binding.and_then(|binding| binding.shape.clone());
+        let ledger = Self {
+            sink: sink.clone(),
+            rolling: sink.rolling_policy(),
+            staging: Staging::new(sink, place.clone(), entry.epoch),
+            plan: None,
+            shape: shape.zip(committed.values.get(COLUMNS_KEY).cloned()),
+            known_layout: layout.transpose()?.flatten(),
+            log,
+            in_doubt: None,
+            saved: committed,
+            overwrite: options.mode.filter(|mode| *mode != Mode::Append && !is_restart),
+            registrar: sink.metastore()?.map(Registrar::new),
+            failure: None,
+            summary: Default::default(),
+            _locks: locks,
+            place,
+            opening,
+            entry,
+        };
+        Ok((ledger, draft))
+    }
+
+    /// Refuses a run that could write rows twice, mix two tables, or delete what is not ours.
+    async fn check_run(&self, plan: Option<&Plan>, others: &[neighbours::Neighbour]) -> Result<()> {
+        let (options, place, entry) = (&self.sink.options, &self.place, &self.entry);
+        if self.overwrite.is_some() {
+            neighbours::check_finished(others)?;
+            self.check_replaceable().await?;
+        }
+        let is_unknown = entry.committed.is_none() && others.is_empty();
+        if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {
+            let files = overwrite::data_files(place).await?;
+            if !files.is_empty() || (self.opening.cannot_replay && entry.pieces().next().is_some())
+            {
+                let why = match self.opening.cannot_replay {
+                    true => "and this input cannot be replayed to tell which of its rows are new",
+                    false => "but no job's state says where they came from",
+                };
+                return Err(Error::conflict(format!("{place} already has rows, {why}"))
+                    .with_help("choose --mode append or --mode overwrite, or another output"));
+            }
+        }
+        if options.accept_change || self.overwrite == Some(Mode::Overwrite) {
+            return Ok(());
+        }
+        let binding = entry.committed.as_ref();
+        let binding = binding.filter(|_| self.overwrite.is_none() && !self.opening.cannot_replay);
+        let mut changes = Vec::new();
+        changes.extend(
+            binding
+                .iter()
+                .flat_map(|old| identity::differences(&old.identity, &self.opening.identity)),
+        );
+        changes.extend(plan.iter().flat_map(|plan| self.changes(plan)));
+        identity::refuse(&self.not_the_same(), &changes)?;
+        let table = neighbours::merge_layouts(others).filter(|_| !entry.has_rows());
+        let changes =
+            table.zip(plan).map(|(table, plan)| identity::table_differences(&table, &plan.layout));
+        identity::refuse(
+            &format!("these parts would not fit the table at {place}"),
+            &changes.unwrap_or_default(),
+        )
+    }
+
+    fn not_the_same(&self) -> String {
+        format!("job {:?} at {} is not the one that ran before", self.place.job, self.place)
+    }
+
+    /// How the plan differs from what this job's rows were written with.
+    fn changes(&self, plan: &Plan) -> Vec<String> {
+        let has_rows = self.entry.has_rows() || self.plan.is_some();
+        let Some(((shape, _), old)) =
+            self.shape.as_ref().zip(self.known_layout.as_ref()).filter(|_| has_rows)
+        else {
+            return Vec::new();
+        };
+        let mut changes = identity::differences(&shape.identity, &plan.identity);
+        if changes.is_empty() {
+            let new = &plan.layout;
+            for (old, new) in
+                [(&old.columns, &new.columns), (&old.partition_columns, &new.partition_columns)]
+            {
+                changes.extend(identity::column_differences(old.fields(), new.fields(), false));
+            }
+        }
+        changes
+    }
+
+    /// Keeps an interrupted run's draft only if this run would have made the same.
+    async fn choose_draft(&mut self, plan: Option<&Plan>, saved: SavedState) -> Result<()> {
+        let Some((draft, plan)) = self.entry.draft.take().zip(plan) else { return Ok(()) };
+        let (shape, columns) = identity::shape(plan)?;
+        let is_same = self.opening.resume_draft
+            && draft.overwrite == self.overwrite
+            && draft.binding.identity == self.opening.identity
+            && draft.binding.shape == Some(shape)
+            && saved.values.get(COLUMNS_KEY) == Some(&columns);
+        // An overwrite publishes held pieces first, in an entry that has no place for a draft.
+        if is_same && (self.overwrite.is_none() || self.entry.held.is_empty()) {
+            let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+            if draft.pieces.iter().all(|piece| staged.contains(&piece.staged)) {
+                (self.entry.draft, self.saved) = (Some(draft), saved);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fences the previous owner, and publishes what it had committed.
+    pub(super) async fn take(&mut self) -> Result<()> {
+        self.log.take(&self.entry).await?;
+        *self.sink.owner.lock() = Some(self.entry.owner.clone());
+        let recovered = async {
+            if !self.entry.is_marked {
+                let marker = self.place.own(&format!("{MARKER_PREFIX}{}", self.entry.log_id));
+                self.place.output.put(&marker, Default::default()).await?;
+                self.place.output.sync(&self.place.own("")).await?;
+            }
+            self.publish(false).await?;
+            self.check_held().await
+        };
+        let result = recovered.await;
+        self.explain(result).await
+    }
+
+    /// Changes the columns. Those that the job has must stay.
+    pub fn set_schema(&mut self, schema: &SchemaRef) -> Result<Arc<Plan>> {
+        let plan = Plan::new(&self.sink, schema)?;
+        let is_free = self.sink.options.accept_change || self.overwrite == Some(Mode::Overwrite);
+        if self.plan.is_some() || !is_free {
+            identity::refuse(&self.not_the_same(), &self.changes(&plan))?;
+        }
+        let has_rows = self.sink.stats.rows_written.load(std::sync::atomic::Ordering::Relaxed) > 0;
+        self.adopt(plan, has_rows || (self.entry.has_rows() && self.overwrite.is_none()), false)
+    }
+
+    async fn bind(&mut self, plan: Plan) -> Result<()> {
+        let is_replaced = self.overwrite.is_some() || self.entry.overwrite.is_some();
+        let exists = self.place.file.is_some()
+            && !is_replaced
+            && !overwrite::data_files(&self.place).await?.is_empty();
+        self.adopt(plan, exists, exists).map(drop)
+    }
+
+    /// A single file cannot take just any rows once it `has_rows`, or `exists` already.
+    fn adopt(&mut self, mut plan: Plan, has_rows: bool, exists: bool) -> Result<Arc<Plan>> {
+        let (place, new) = (&self.place, &plan.layout);
+        let has_changed = self
+            .known_layout
+            .as_ref()
+            .is_some_and(|old| old.columns.fields() != new.columns.fields());
+        if place.file.is_some() && exists && !plan.format.is_row() {
+            plan.refusal = Some(
+                Error::conflict(format!("{place} is finished, and rows cannot be added to it"))
+                    .with_help(
+                        "write it again with --mode overwrite, or make the output a directory",
+                    ),
+            );
+        } else if place.file.is_some() && has_rows && has_changed && new.storage != Storage::Json {
+            plan.refusal = Some(
+                Error::conflict(format!("the columns have changed, and {place} has rows with the old ones"))
+                    .with_help("use --on-new-column ignore, name all columns in --schema, or make the output a directory"),
+            );
+        }
+        // A run that is refused must not leave the new columns behind as the file's own.
+        if plan.refusal.is_none() {
+            (self.shape, self.known_layout) =
+                (Some(identity::shape(&plan)?), Some(plan.layout.clone()));
+        }
+        self.registrar.iter_mut().for_each(Registrar::forget);
+        Ok(self.plan.insert(Arc::new(plan)).clone())
+    }
+
+    /// Deletes the staged files and side files of epochs below `end` that no entry of ours names.
+    ///
+    /// Files of a later epoch belong to a newer owner, even if this one has not heard of it.
+    pub async fn sweep(&self, end: u64) -> Result<()> {
+        let entries = || std::iter::once(&self.entry).chain(&self.in_doubt);
+        let is_old = |name: &String| epoch_of(name).is_some_and(|epoch| epoch < end);
+
+        let kept: BTreeSet<&String> =
+            entries().flat_map(Entry::pieces).map(|piece| &piece.staged).collect();
+        let mut staged = self.place.staged_names().await?;
+        staged.retain(|name| is_old(name) && !kept.contains(name));
+        let staged: Vec<String> = staged.iter().map(|name| self.place.staging(name)).collect();
+        self.place.output.delete(staged).await?;
+
+        let kept: BTreeSet<String> = entries().flat_map(Entry::side_files).collect();
+        let (names, _) = self.place.state.list(SIDE_FILES).await?;
+        let side_files =
+            names.iter().filter(|name| is_old(name)).map(|name| join(SIDE_FILES, name));
+        let side_files: Vec<String> = side_files.filter(|name| !kept.contains(name)).collect();
+        self.place.state.delete(side_files).await
+    }
+}
+
+/// Makes the job's directories, and locks those that are local.
+async fn lock(place: &Place) -> Result<Vec<Lock>> {
+    let own = place.output.child(&place.own(""))?;
+    let is_together = own.url() == place.state.url();
+    let (staging, state) = (["staging"].as_slice(), [Log::DIRECTORY, SIDE_FILES].as_slice());
+    let mut directories = match is_together {
+        true => vec![(own, [staging, state].concat())],
+        false => vec![(own, staging.to_vec()), (place.state.clone(), state.to_vec())],
+    };
+    // Two jobs could not agree on the offsets in one file.
+    if place.file.is_some() {
+        directories.push((place.output.child(&place.jobs)?, Vec::new()));
+    }
+    let mut locks = Vec::new();
+    for (store, names) in directories {
+        store.create_directories(&names).await?;
+        locks.push(store.lock(LOCK_PATIENCE).await?);
+    }
+    Ok(locks)
+}
+
+/// Makes sure that the log and the output belong together.
+async fn check_marker(place: &Place, entry: Option<&Entry>) -> Result<()> {
+    let (files, _) = place.output.list(&place.own("")).await?;
+    let marker = files.iter().find_map(|name| name.strip_prefix(MARKER_PREFIX));
+    let (job, state) = (&place.job, &place.state);
+    let (problem, help) = match (marker, entry) {
+        (Some(marker), Some(entry)) if marker == entry.log_id => return Ok(()),
+        (None, entry) if entry.is_none_or(|entry| !entry.is_marked) => return Ok(()),
+        (None, _) => (
+            format!("the state in {state} belongs to another output than {place}"),
+            "give the output that it belongs to; or, if that is gone, delete the state".to_owned(),
+        ),
+        (Some(_), _) => (
+            format!("the state of job {job:?} at {place} is not the one in {state}"),
+            format!(
+                "give the --state that the job ran with; or, if that is gone, delete {}/{} and choose a --mode",
+                place.output,
+                place.own("")
+            ),
+        ),
+    };
+    Err(Error::conflict(problem).with_help(help))
+}

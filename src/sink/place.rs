@@ -1,0 +1,79 @@
+//! Where a job's files lie.
+
+use crate::Result;
+use crate::store::{Store, join};
+
+/// The hidden folder in an output directory.
+const HIDDEN: &str = "_partwise";
+
+/// The directories of one job.
+#[derive(Debug, Clone)]
+pub(super) struct Place {
+    /// The output directory, or the one that holds a single output file.
+    pub output: Store,
+    /// The name of a single output file.
+    pub file: Option<String>,
+    /// The folder of all jobs, within `output`.
+    pub jobs: String,
+    pub job: String,
+    /// The folder of the log and its side files.
+    pub state: Store,
+}
+
+impl Place {
+    pub fn new(
+        output: Store,
+        file: Option<String>,
+        job: &str,
+        state: Option<&Store>,
+    ) -> Result<Self> {
+        let jobs = file.as_ref().map_or(HIDDEN.into(), |file| format!(".{file}.partwise"));
+        let state = match state {
+            Some(state) => state.child(job)?,
+            None => output.child(&join(&jobs, job))?,
+        };
+        Ok(Self { output, file, jobs, job: job.into(), state })
+    }
+
+    /// Another job of this output, with its log in the usual place.
+    pub fn of_job(&self, job: &str) -> Result<Self> {
+        Self::new(self.output.clone(), self.file.clone(), job, None)
+    }
+
+    /// The names of all jobs that have a folder in this output.
+    pub async fn job_names(&self) -> Result<Vec<String>> {
+        let mut names = self.output.list(&self.jobs).await?.1;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The job's folder, or a name in it, within `output`.
+    pub fn own(&self, name: &str) -> String {
+        join(&join(&self.jobs, &self.job), name)
+    }
+
+    /// The staging folder, or a name in it, within `output`.
+    pub fn staging(&self, name: &str) -> String {
+        self.own(&join("staging", name))
+    }
+
+    /// The folder of rejected rows, or a name in it, within `output`.
+    pub fn rejected(&self, name: &str) -> String {
+        self.own(&join("rejected", name))
+    }
+
+    pub async fn staged_names(&self) -> Result<Vec<String>> {
+        Ok(self.output.list(&self.staging("")).await?.0)
+    }
+
+    /// Whether a process on this machine owns the job. A remote store cannot tell.
+    pub async fn is_locked(&self) -> Result<bool> {
+        Ok(self.output.child(&self.own(""))?.lock(Default::default()).await.is_err())
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&join(&self.output.to_string(), self.file.as_deref().unwrap_or_default()))
+    }
+}

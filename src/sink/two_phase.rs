@@ -1,0 +1,139 @@
+//! The two-phase API, for an engine that has checkpoints of its own.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+
+use super::commit::Ledger;
+use super::piece::Piece;
+use super::write::{Plan, Staging};
+use super::{Checkpoint, CheckpointKind, FileSink, Opening, Summary, Writer};
+use crate::checkpoint::{State, envelope};
+use crate::{Error, Result};
+
+/// A closed, durable, hidden file from [`Writer::prepare`]. Keep it in your checkpoint.
+#[derive(Debug, Clone, PartialEq)]
+#[must_use = "its rows never show unless it is committed"]
+pub struct Committable(pub(super) Piece);
+
+impl Committable {
+    /// Its rows.
+    pub fn rows(&self) -> u64 {
+        self.0.rows
+    }
+
+    /// A versioned form that every later release reads.
+    pub fn to_bytes(&self) -> Bytes {
+        envelope::seal(&self.0)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        envelope::open(bytes).map(Self).map_err(|error| error.context("a committable"))
+    }
+}
+
+impl FileSink {
+    /// Takes over the job, for an engine that commits with ids of its own.
+    pub async fn committer(&self, schema: SchemaRef, opening: Opening) -> Result<Committer> {
+        self.check()?;
+        let ledger = Ledger::open(self, &schema, opening).await?;
+        Ok(Committer { ledger, is_recovered: false })
+    }
+
+    /// A writer, in any process, for the committer that has this [`epoch`](Committer::epoch).
+    /// Its files have names of their own, so a task that runs twice does no harm.
+    pub fn writer(&self, schema: SchemaRef, epoch: u64) -> Result<Writer> {
+        self.check()?;
+        let plan = Arc::new(Plan::new(self, &schema)?);
+        Ok(Writer::new(Staging::new(self, self.place()?, epoch), Some(plan)))
+    }
+}
+
+/// The second phase: it commits what writers have prepared, once for each checkpoint id.
+///
+/// Call [`recover`](Self::recover) first. After any error, make a new committer.
+#[derive(Debug)]
+pub struct Committer {
+    ledger: Ledger,
+    is_recovered: bool,
+}
+
+impl Committer {
+    /// The number of this attempt, which its writers need.
+    pub fn epoch(&self) -> u64 {
+        self.ledger.entry.epoch
+    }
+
+    /// The greatest id that is committed. An overwrite starts with none.
+    pub fn last_checkpoint_id(&self) -> Option<u64> {
+        self.ledger.checkpoint_id()
+    }
+
+    /// Commits those of your restored checkpoints that the log lacks, oldest first. Only then are
+    /// the other files of earlier attempts deleted.
+    pub async fn recover(&mut self, restored: Vec<(u64, Vec<Committable>)>) -> Result<()> {
+        for (id, committables) in restored {
+            self.commit_as(CheckpointKind::Stream, id, committables).await?;
+        }
+        self.is_recovered = true;
+        self.ledger.sweep(self.epoch()).await
+    }
+
+    /// Commits and publishes, or returns false because this id or a later one is committed.
+    pub async fn commit(&mut self, id: u64, committables: Vec<Committable>) -> Result<bool> {
+        self.check_recovered()?;
+        self.commit_as(CheckpointKind::Stream, id, committables).await
+    }
+
+    /// Commits for the last time, finishes every part, and deletes what no committable named.
+    pub async fn finish(mut self, id: u64, mut committables: Vec<Committable>) -> Result<Summary> {
+        self.check_recovered()?;
+        if self.last_checkpoint_id() >= Some(id) {
+            committables.clear();
+        }
+        self.checkpoint(CheckpointKind::End, id, committables).await?;
+        self.ledger.sweep(self.epoch() + 1).await?;
+        Ok(self.ledger.summary)
+    }
+
+    /// Deletes every file that is not committed. No checkpoint of yours may still need one.
+    pub async fn abort(self) -> Result<()> {
+        Box::pin(self.ledger.abandon(false)).await
+    }
+
+    fn check_recovered(&self) -> Result<()> {
+        let refusal = || Error::bad_config("a committer must recover before it commits");
+        self.is_recovered.then_some(()).ok_or_else(refusal)
+    }
+
+    async fn commit_as(
+        &mut self,
+        kind: CheckpointKind,
+        id: u64,
+        committables: Vec<Committable>,
+    ) -> Result<bool> {
+        let is_new = self.last_checkpoint_id() < Some(id);
+        if is_new {
+            self.checkpoint(kind, id, committables).await?;
+        }
+        Ok(is_new)
+    }
+
+    async fn checkpoint(
+        &mut self,
+        kind: CheckpointKind,
+        id: u64,
+        committables: Vec<Committable>,
+    ) -> Result<()> {
+        let mut pieces: Vec<Piece> =
+            committables.into_iter().map(|committable| committable.0).collect();
+        // An engine may hand one in twice, and a merge would then repeat its rows.
+        let mut seen = std::collections::HashSet::new();
+        pieces.retain(|piece| seen.insert(piece.staged.clone()));
+        let id = self.last_checkpoint_id().max(Some(id));
+        let checkpoint = Checkpoint::new(kind, State::new());
+        Box::pin(self.ledger.checkpoint(std::future::ready(Ok(pieces)), checkpoint, id)).await
+    }
+}

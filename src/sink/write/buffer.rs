@@ -1,0 +1,218 @@
+//! The rows between two barriers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::task::spawn_blocking;
+
+use super::Routed;
+use super::in_order::InOrder;
+use super::part::{OpenPart, Staging};
+use super::plan::Plan;
+use super::queues::Queues;
+use super::run::sort;
+use crate::memory::Spill;
+use crate::sink::piece::Piece;
+use crate::store::CONCURRENCY;
+use crate::{Error, Result};
+
+/// Batches are sorted together until they have this many rows, and this many for each partition.
+const MIN_RUN_ROWS: usize = 2048;
+const MIN_SLICE_ROWS: usize = 24;
+
+/// What one turn brings.
+#[derive(Debug, Default)]
+pub(super) struct Delivery {
+    pub rows: Vec<Routed>,
+    pub rejects: Vec<u8>,
+    pub rejected: u64,
+}
+
+#[derive(Debug, Default)]
+struct Intake {
+    order: InOrder<(Delivery, usize)>,
+    early_bytes: usize,
+    group: Group,
+    /// Groups that are ready to be sorted, each with its number.
+    ready: VecDeque<(u64, Vec<Routed>)>,
+    groups: u64,
+    rejects: Option<OpenPart>,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    batches: Vec<Routed>,
+    rows: usize,
+    bytes: usize,
+    partitions: usize,
+}
+
+impl Intake {
+    fn end_group(&mut self) {
+        let Group { batches, .. } = std::mem::take(&mut self.group);
+        if !batches.is_empty() {
+            self.ready.push_back((self.groups, batches));
+            self.groups += 1;
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Buffer {
+    staging: Arc<Staging>,
+    pub plan: Option<Arc<Plan>>,
+    spill: Arc<Spill>,
+    turns: AtomicU64,
+    /// Each open turn holds this for reading.
+    open_turns: Arc<RwLock<()>>,
+    intake: Mutex<Intake>,
+    caught_up: Condvar,
+    queues: Option<Mutex<Queues>>,
+    failure: Mutex<Option<Error>>,
+    pub is_full: AtomicBool,
+}
+
+impl Buffer {
+    pub fn new(staging: &Arc<Staging>, plan: Option<Arc<Plan>>) -> Arc<Self> {
+        let spill = staging.spill();
+        let queues = plan.clone().map(|plan| Queues::new(staging.clone(), plan, spill.clone()));
+        Arc::new(Self {
+            staging: staging.clone(),
+            plan,
+            spill,
+            turns: AtomicU64::new(0),
+            open_turns: Arc::default(),
+            intake: Mutex::default(),
+            caught_up: Condvar::new(),
+            queues: queues.map(Mutex::new),
+            failure: Mutex::default(),
+            is_full: AtomicBool::new(false),
+        })
+    }
+
+    pub fn begin_turn(&self) -> (u64, Option<OwnedRwLockReadGuard<()>>) {
+        (self.turns.fetch_add(1, Ordering::Relaxed), self.open_turns.clone().try_read_owned().ok())
+    }
+
+    /// Keeps the first error. Rows are missing after one, so the buffer can never be committed.
+    pub fn fail(&self, error: Error) {
+        self.failure.lock().get_or_insert(error);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Takes a turn's rows, and lets in all that waited for it.
+    pub fn pass(&self, turn: u64, delivery: Delivery) {
+        let size = |routed: &Routed| routed.batch.get_array_memory_size();
+        let bytes = delivery.rows.iter().map(size).sum::<usize>() + delivery.rejects.len();
+        let mut intake = self.intake.lock();
+        intake.early_bytes += bytes;
+        intake.order.push(turn, (delivery, bytes));
+        while let Some((delivery, bytes)) = intake.order.pop() {
+            intake.early_bytes -= bytes;
+            if let Err(error) = self.admit(&mut intake, delivery) {
+                self.fail(error);
+            }
+        }
+        self.caught_up.notify_all();
+    }
+
+    fn admit(&self, intake: &mut Intake, delivery: Delivery) -> Result<()> {
+        if delivery.rejected > 0 {
+            let rejects = intake.rejects.get_or_insert_with(|| self.staging.rejects(&self.spill));
+            rejects.write(delivery.rejects.into(), delivery.rejected)?;
+        }
+        for routed in delivery.rows {
+            if !self.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &routed.plan)) {
+                return Err(Error::bad_config("rows were routed for another schema or writer"));
+            }
+            let (group, rows) = (&mut intake.group, routed.batch.num_rows());
+            self.staging.stats.rows_written.fetch_add(rows as u64, Ordering::Relaxed);
+            group.rows += rows;
+            group.bytes +=
+                routed.batch.get_array_memory_size() + 64 * routed.routes.directories.len();
+            group.partitions = group.partitions.max(routed.routes.directories.len());
+            group.batches.push(routed);
+            let max_bytes = (self.staging.memory / 32).min(self.staging.roll_size as usize);
+            if group.rows >= MIN_RUN_ROWS.max(MIN_SLICE_ROWS * group.partitions)
+                || group.bytes >= max_bytes
+            {
+                intake.end_group();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a turn's rows, and then does whatever work there is.
+    pub fn deliver(&self, turn: u64, delivery: Delivery) -> Result<()> {
+        self.pass(turn, delivery);
+        let mut intake = self.intake.lock();
+        while intake.order.holds(turn) && intake.early_bytes > self.staging.memory / 16 {
+            self.caught_up.wait(&mut intake);
+        }
+        drop(intake);
+        self.work()
+    }
+
+    /// Every writing thread stays here until no work is left, which is the back-pressure.
+    fn work(&self) -> Result<()> {
+        let Some(queues) = &self.queues else { return self.check() };
+        loop {
+            self.check()?;
+            let group = self.intake.lock().ready.pop_front();
+            if let Some((number, group)) = group {
+                let run = sort(&group)?;
+                queues.lock().push(number, run);
+                continue;
+            }
+            let Some(task) = queues.lock().tasks.pop_front() else { return Ok(()) };
+            if task.run(&self.spill)? {
+                self.is_full.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// Waits for the open turns, then closes every file and makes it durable.
+    pub async fn close(self: Arc<Self>) -> Result<Vec<Piece>> {
+        drop(self.open_turns.write().await);
+        self.check()?;
+        if self.turns.load(Ordering::Relaxed) == 0 {
+            return Ok(Vec::new());
+        }
+        self.intake.lock().end_group();
+        let buffer = self.clone();
+        spawn_blocking(move || buffer.work()).await??;
+
+        let partitions = self.queues.iter().flat_map(|queues| queues.lock().finish());
+        let closing = partitions.collect::<Vec<_>>().into_iter().map(|(partition, task)| {
+            let spill = self.spill.clone();
+            async move {
+                spawn_blocking(move || {
+                    task.map(|task| task.run(&spill)).transpose()?;
+                    partition.close()
+                })
+                .await?
+            }
+        });
+        let rejects = self.intake.lock().rejects.take().map(Ok);
+        let tries = self.staging.tries;
+        let mut pieces: Vec<Piece> = stream::iter(closing.collect::<Vec<_>>())
+            .buffer_unordered(self.staging.threads)
+            .map_ok(|parts| stream::iter(parts).map(Ok))
+            .try_flatten()
+            .chain(stream::iter(rejects))
+            .map_ok(move |part: OpenPart| part.finish(tries))
+            .try_buffer_unordered(CONCURRENCY)
+            .try_collect()
+            .boxed()
+            .await?;
+        pieces.sort_by(|a, b| (a.staged.len(), &a.staged).cmp(&(b.staged.len(), &b.staged)));
+        self.staging.sync(&pieces).await.map(|()| pieces)
+    }
+}

@@ -1,0 +1,221 @@
+//! From batches to closed pieces, on the callers' threads.
+//!
+//! A batch is routed, sorted by partition into a run, and its slices wait in their partitions'
+//! queues. A queue that is long enough is encoded and appended to its file. Each step runs in
+//! parallel and hands its results on in order, so rows keep the order of their turns.
+
+mod buffer;
+mod gather;
+mod in_order;
+mod part;
+mod plan;
+mod queues;
+mod run;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedRwLockReadGuard, Semaphore};
+
+use self::buffer::{Buffer, Delivery};
+pub(super) use self::part::{OpenPart, Staging};
+pub(super) use self::plan::Plan;
+use super::Committable;
+use super::piece::Piece;
+use crate::clock::Micros;
+use crate::partition::Routes;
+use crate::{Error, Result};
+
+/// [`Writer::write`] cuts larger batches, so that each stays in one core's cache.
+const TASK_ROWS: usize = 16 << 10;
+
+/// Takes batches from any number of threads, and gives one file for each partition at each
+/// checkpoint. Its clones share the rows.
+#[derive(Debug, Clone)]
+pub struct Writer(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    staging: Arc<Staging>,
+    open: Mutex<Open>,
+    tasks: Arc<Semaphore>,
+}
+
+/// The rows since the last cut.
+#[derive(Debug)]
+struct Open {
+    /// Rows from before a change of schema.
+    earlier: Vec<Arc<Buffer>>,
+    current: Arc<Buffer>,
+    cuts: u64,
+}
+
+/// A batch whose values have been checked and whose partitions are known.
+#[derive(Debug)]
+pub struct Routed {
+    batch: RecordBatch,
+    routes: Routes,
+    plan: Arc<Plan>,
+    at: Micros,
+}
+
+/// A place in the order of the output. Dropping it writes nothing.
+///
+/// A checkpoint waits for all turns that were taken before its cut.
+#[derive(Debug)]
+pub struct Turn {
+    buffer: Arc<Buffer>,
+    number: u64,
+    delivery: Option<Delivery>,
+    _open: Option<OwnedRwLockReadGuard<()>>,
+}
+
+/// The rows of all turns between two barriers.
+#[derive(Debug)]
+#[must_use = "its rows are lost unless it is given to a checkpoint"]
+pub struct Cut {
+    buffers: Vec<Arc<Buffer>>,
+    pub(super) number: u64,
+}
+
+impl Writer {
+    pub(super) fn new(staging: Arc<Staging>, plan: Option<Arc<Plan>>) -> Self {
+        let open = Open { earlier: Vec::new(), current: Buffer::new(&staging, plan), cuts: 0 };
+        let tasks = Arc::new(Semaphore::new(staging.threads));
+        Self(Arc::new(Shared { staging, open: Mutex::new(open), tasks }))
+    }
+
+    pub(super) fn set_plan(&self, plan: Arc<Plan>) {
+        let mut open = self.0.open.lock();
+        let earlier =
+            std::mem::replace(&mut open.current, Buffer::new(&self.0.staging, Some(plan)));
+        open.earlier.push(earlier);
+    }
+
+    fn current(&self) -> Arc<Buffer> {
+        self.0.open.lock().current.clone()
+    }
+
+    /// Checks and converts the values, and finds each row's partition, on this thread.
+    ///
+    /// It changes nothing, so it can be tried on slices to find a row that cannot be stored: that
+    /// gives an [`ErrorKind::BadInput`](crate::ErrorKind::BadInput).
+    pub fn route(&self, batch: &RecordBatch) -> Result<Routed> {
+        let plan = self.current().plan.clone();
+        let plan = plan.ok_or_else(|| Error::bad_config("the sink has no columns yet"))?;
+        let at = self.0.staging.clock.now();
+        let (batch, routes) = plan.route(batch, at)?;
+        Ok(Routed { batch, routes, plan, at })
+    }
+
+    /// Takes the next place in the order of the output.
+    pub fn turn(&self) -> Turn {
+        // Holding this lock keeps a cut from coming between the buffer and its number.
+        let open = self.0.open.lock();
+        let (number, guard) = open.current.begin_turn();
+        Turn {
+            buffer: open.current.clone(),
+            number,
+            delivery: Some(Delivery::default()),
+            _open: guard,
+        }
+    }
+
+    /// Hands a batch to background threads, and waits while they are all busy.
+    ///
+    /// So a fault in this batch may be reported by a later call, or by the checkpoint. After one,
+    /// nothing since the last checkpoint can be committed.
+    pub async fn write(&self, batch: RecordBatch) -> Result<()> {
+        for start in (0..batch.num_rows()).step_by(TASK_ROWS) {
+            let rows = batch.slice(start, TASK_ROWS.min(batch.num_rows() - start));
+            let task = self.0.tasks.clone().acquire_owned().await;
+            let (writer, turn) = (self.clone(), self.turn());
+            turn.buffer.check()?;
+            tokio::task::spawn_blocking(move || {
+                let _task = task;
+                match writer.route(&rows) {
+                    // The buffer keeps any error.
+                    Ok(routed) => _ = turn.write(vec![routed]),
+                    Err(error) => turn.buffer.fail(error),
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether it is time for a checkpoint, because a bulk part has reached `roll_size` or many
+    /// row parts have rolled.
+    pub fn is_full(&self) -> bool {
+        self.current().is_full.load(Ordering::Relaxed)
+    }
+
+    /// The barrier. Turns taken so far belong to the cut, and later ones to the next.
+    pub fn cut(&self) -> Cut {
+        let mut open = self.0.open.lock();
+        let next = Buffer::new(&self.0.staging, open.current.plan.clone());
+        let mut buffers = std::mem::take(&mut open.earlier);
+        buffers.push(std::mem::replace(&mut open.current, next));
+        open.cuts += 1;
+        Cut { buffers, number: open.cuts }
+    }
+
+    /// The first phase of a commit: closes all files and makes them durable, still hidden.
+    pub async fn prepare(&self) -> Result<Vec<Committable>> {
+        Ok(self.cut().close().await?.into_iter().map(Committable).collect())
+    }
+}
+
+impl Cut {
+    pub(super) async fn close(self) -> Result<Vec<Piece>> {
+        let mut pieces = Vec::new();
+        for buffer in self.buffers {
+            pieces.extend(buffer.close().await?);
+        }
+        Ok(pieces)
+    }
+
+    /// Stops the work on these rows, so that no file appears after the caller has cleared up.
+    pub(super) async fn abandon(self) {
+        for buffer in self.buffers {
+            buffer.fail(Error::bad_config("the session has ended"));
+            // The caller itself may hold a turn, and recovery sweeps whatever comes later.
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), buffer.close()).await;
+        }
+    }
+}
+
+impl Turn {
+    /// Adds `count` rejected rows, as JSON Lines. They commit together with the data.
+    pub fn reject(&mut self, json_lines: Vec<u8>, count: u64) {
+        if let Some(delivery) = &mut self.delivery {
+            delivery.rejects.extend(json_lines);
+            delivery.rejected += count;
+        }
+    }
+
+    /// Writes the rows, doing a share of the sorting and encoding on this thread.
+    ///
+    /// It blocks while too many rows wait for an earlier turn, so one thread must write its turns
+    /// in order.
+    pub fn write(mut self, mut rows: Vec<Routed>) -> Result<()> {
+        rows.retain(|routed| routed.batch.num_rows() > 0);
+        let delivery = Delivery { rows, ..self.delivery.take().unwrap_or_default() };
+        self.buffer
+            .deliver(self.number, delivery)
+            .inspect_err(|error| self.buffer.fail(error.clone()))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Rows that a panic interrupted must not be taken for written.
+        if std::thread::panicking() {
+            self.buffer.fail(Error::corrupt("a thread panicked while it wrote rows"));
+        }
+        if let Some(delivery) = self.delivery.take() {
+            self.buffer.pass(self.number, delivery);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! All that follows from the options and one schema.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+
+use crate::catalog::{Storage, TableLayout};
+use crate::clock::Micros;
+use crate::format::{FileFormat, Format, FormatOptions, check_names, name_of};
+use crate::partition::{Router, Routes, TIME_COLUMN};
+use crate::sink::FileSink;
+use crate::sink::piece::Content;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(in crate::sink) struct Plan {
+    schema: SchemaRef,
+    pub router: Router,
+    pub format: Format,
+    pub layout: TableLayout,
+    /// The sink's share of the job's identity, but for the schema.
+    pub identity: BTreeMap<String, String>,
+    pub prefix: String,
+    pub suffix: String,
+    /// Why no row can be written, although the job may run to find that it has none.
+    pub refusal: Option<Error>,
+    fingerprint: u64,
+}
+
+impl Plan {
+    pub fn new(sink: &FileSink, schema: &SchemaRef) -> Result<Self> {
+        let (options, format_options) = (&sink.options, sink.format_options());
+        let fields = schema.fields().iter().filter(|field| field.name() != TIME_COLUMN);
+        let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
+        check_names(schema.fields())?;
+        let (buckets, zone) = (options.time_buckets(), options.time_zone);
+        let router =
+            Router::new(&schema, &options.partition_by, buckets, zone, sink.partitioner.clone())?;
+        let stored = Arc::new(schema.project(router.stored())?);
+        let format = Format::new(stored, &format_options, sink.custom_format.clone())?;
+
+        let (storage, format_name) = match sink.custom_format {
+            Some(_) => (Storage::Other, format!("own {}", format.suffix())),
+            None => storage(&format_options),
+        };
+        let layout = TableLayout {
+            location: sink.store().url().into(),
+            storage,
+            columns: format.stored_schema().clone(),
+            partition_columns: router.partition_columns(),
+        };
+        let mut levels = Vec::from_iter(sink.needs_time().then(|| format!("{buckets} in {zone}")));
+        levels.extend(router.value_columns().map(String::from));
+        levels.extend(sink.partitioner.as_ref().map(|_| "own partitioner".into()));
+        let partitions = if levels.is_empty() { "none".into() } else { levels.join(", ") };
+
+        let suffix = options.suffix.clone().unwrap_or_else(|| format.suffix());
+        let columns = layout.columns.fields().iter().map(|f| (f.name(), f.data_type().to_string()));
+        let shape =
+            (&format_name, format_options.compression, &suffix, columns.collect::<Vec<_>>());
+        Ok(Self {
+            fingerprint: twox_hash::XxHash3_64::oneshot(format!("{shape:?}").as_bytes()),
+            identity: [("format".into(), format_name), ("partitions".into(), partitions)].into(),
+            prefix: options.prefix.clone(),
+            refusal: None,
+            schema,
+            router,
+            format,
+            layout,
+            suffix,
+        })
+    }
+
+    /// How the log describes a file of this plan.
+    pub fn content(&self, header_bytes: u64) -> Content {
+        match self.format {
+            Format::Parquet(_) => Content::Parquet { format: self.fingerprint },
+            Format::Row(_) => Content::Rows { format: self.fingerprint, header_bytes },
+            Format::Bulk(..) => Content::Bulk,
+        }
+    }
+
+    /// The stored columns in the form in which they wait, and where each row goes.
+    pub fn route(&self, batch: &RecordBatch, now: Micros) -> Result<(RecordBatch, Routes)> {
+        let (given, wanted) = (batch.schema_ref().fields(), self.schema.fields());
+        let has_time = given.last().is_some_and(|field| field.name() == TIME_COLUMN);
+        let given = &given[..given.len() - usize::from(has_time)];
+        let agree = given.iter().zip(wanted).all(|(given, wanted)| {
+            given.name() == wanted.name() && given.data_type().equals_datatype(wanted.data_type())
+        });
+        if !agree || given.len() != wanted.len() {
+            let (given, wanted) = (batch.schema_ref(), &self.schema);
+            return Err(Error::bad_config(format!(
+                "a batch has the columns {given}, not {wanted}"
+            )));
+        }
+        if batch.num_rows() == 0 {
+            return Ok((batch.clone(), Routes { directories: Vec::new(), rows: Vec::new() }));
+        }
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        let times = batch.columns().last().filter(|_| has_time).map(AsRef::as_ref);
+        let routes = self.router.route(batch, times, now)?;
+        Ok((self.format.conform(&batch.project(self.router.stored())?)?, routes))
+    }
+}
+
+/// A built-in format as a catalog knows it, and as the job's identity names it.
+fn storage(options: &FormatOptions) -> (Storage, String) {
+    let (format, csv) = (options.format.unwrap_or(FileFormat::Parquet), &options.csv);
+    let lines = format!("line end {:?}, {}", csv.line_end, csv.encoding.to_lowercase());
+    let (storage, details) = match format {
+        FileFormat::Parquet => (Storage::Parquet, options.compat.map(name_of)),
+        FileFormat::Json => (Storage::Json, Some(lines)),
+        FileFormat::Text => (Storage::Text, Some(lines)),
+        FileFormat::Csv => {
+            let (delimiter, quote, header, null) =
+                (csv.delimiter, csv.quote, csv.header, csv.null.clone());
+            let [shown_delimiter, shown_quote] = [delimiter, quote].map(char::from);
+            let details = format!(
+                "delimiter {shown_delimiter:?}, quote {shown_quote:?}, null {null:?}, header {header}, {lines}"
+            );
+            (Storage::Csv { delimiter, quote, header, null }, Some(details))
+        }
+    };
+    let details = details.map(|details| format!(" ({details})"));
+    (storage, name_of(format) + &details.unwrap_or_default())
+}

@@ -1,0 +1,230 @@
+//! The rows that wait for each partition, under one budget, and the work that they give rise to.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::in_order::InOrder;
+use super::part::{Partition, Staging};
+use super::plan::Plan;
+use super::run::{Rows, Run, Sorted, Waiting};
+use crate::Result;
+use crate::clock::Micros;
+use crate::memory::{Gauge, Share, Spill};
+
+/// About what an Arrow array costs before its first value.
+const ARRAY_BYTES: usize = 256;
+
+/// When a partition's rows are encoded. For Parquet, that makes a row group.
+#[derive(Debug, Clone, Copy)]
+struct Thresholds {
+    /// The memory for all runs.
+    budget: usize,
+    /// Enough by themselves.
+    full_bytes: usize,
+    /// Rows and bytes that are enough together.
+    good: (usize, usize),
+    /// Rows or bytes that are better encoded than spilled when memory runs out.
+    fair: (usize, usize),
+}
+
+impl Thresholds {
+    fn new(staging: &Staging, plan: &Plan) -> Self {
+        // While one buffer is being closed the next one fills, so each gets under half.
+        let budget = staging.memory / 8 * 3;
+        if plan.format.is_row() {
+            return Self {
+                budget,
+                full_bytes: 1 << 20,
+                good: (0, 1 << 20),
+                fair: (1 << 10, 64 << 10),
+            };
+        }
+        let full_bytes = (64 << 20).min(budget / 3).min(staging.roll_size as usize / 2);
+        Self { budget, full_bytes, good: (128 << 10, 8 << 20), fair: (16 << 10, 4 << 20) }
+    }
+}
+
+#[derive(Debug)]
+struct Queue {
+    waiting: Vec<Waiting>,
+    /// How many of `waiting` are spilled. The others take `memory_bytes`.
+    spilled: usize,
+    memory_bytes: usize,
+    rows: usize,
+    bytes: usize,
+    blocks: u64,
+    last_row_at: Micros,
+    partition: Arc<Partition>,
+}
+
+impl Queue {
+    fn encode(&mut self) -> Task {
+        (self.spilled, self.memory_bytes, self.rows, self.bytes) = (0, 0, 0, 0);
+        self.blocks += 1;
+        Task::Encode {
+            partition: self.partition.clone(),
+            number: self.blocks - 1,
+            rows: std::mem::take(&mut self.waiting),
+            last_row_at: self.last_row_at,
+        }
+    }
+
+    /// Moves the rows out of their runs: into a batch of their own, or else to the spill file.
+    fn relocate(&mut self, share: Option<Share>) -> Task {
+        let cell = Arc::new(Mutex::new(self.waiting.split_off(self.spilled)));
+        self.waiting.push(Waiting::Moving(cell.clone()));
+        if share.is_none() {
+            (self.spilled, self.memory_bytes) = (self.waiting.len(), 0);
+        }
+        Task::Relocate { cell, share }
+    }
+}
+
+/// Work that any thread can do, with no lock on the queues.
+#[derive(Debug)]
+pub(super) enum Task {
+    Encode { partition: Arc<Partition>, number: u64, rows: Vec<Waiting>, last_row_at: Micros },
+    Relocate { cell: Arc<Mutex<Vec<Waiting>>>, share: Option<Share> },
+}
+
+impl Task {
+    /// Returns whether a checkpoint is due.
+    pub fn run(self, spill: &Spill) -> Result<bool> {
+        match self {
+            Self::Encode { partition, number, rows, last_row_at } => {
+                partition.write(number, Rows::collect(rows, spill)?, last_row_at)
+            }
+            Self::Relocate { cell, share } => {
+                let mut cell = cell.lock();
+                if let Some(batch) = Rows::collect(std::mem::take(&mut cell), spill)?.copy()? {
+                    cell.push(match share {
+                        Some(_) => Waiting::whole(batch, share),
+                        None => Waiting::spill(&batch, spill)?,
+                    });
+                }
+                Ok(false)
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Queues {
+    staging: Arc<Staging>,
+    plan: Arc<Plan>,
+    spill: Arc<Spill>,
+    thresholds: Thresholds,
+    order: InOrder<Sorted>,
+    queues: HashMap<String, Queue>,
+    /// The memory of runs that no task is about to free.
+    runs: Gauge,
+    /// The part of that which rows in the queues need.
+    needed_bytes: usize,
+    pub tasks: VecDeque<Task>,
+}
+
+impl Queues {
+    pub fn new(staging: Arc<Staging>, plan: Arc<Plan>, spill: Arc<Spill>) -> Self {
+        Self {
+            thresholds: Thresholds::new(&staging, &plan),
+            staging,
+            plan,
+            spill,
+            order: InOrder::default(),
+            queues: HashMap::new(),
+            runs: Gauge::default(),
+            needed_bytes: 0,
+            tasks: VecDeque::new(),
+        }
+    }
+
+    /// Adds the `number`th run.
+    pub fn push(&mut self, number: u64, run: Sorted) {
+        self.order.push(number, run);
+        while let Some(run) = self.order.pop() {
+            self.add(run);
+            // A run lives until its last slice is encoded, so a rare partition can pin many.
+            let (held, budget) = (self.runs.get(), self.thresholds.budget);
+            if held >= budget || (held >= budget / 6 && held / 4 > self.needed_bytes) {
+                self.free_runs();
+            }
+        }
+    }
+
+    fn add(&mut self, Sorted { batch, bytes, ranges, arrived }: Sorted) {
+        let share = self.runs.add(bytes + ranges.len() * 2 * size_of::<Waiting>());
+        let run = Arc::new(Run { batch, _share: Some(share) });
+        let Thresholds { full_bytes, good, .. } = self.thresholds;
+        for (directory, rows, bytes) in ranges {
+            let queue = self.queues.entry_ref(&directory.path).or_insert_with(|| Queue {
+                waiting: Vec::new(),
+                spilled: 0,
+                memory_bytes: 0,
+                rows: 0,
+                bytes: 0,
+                blocks: 0,
+                last_row_at: 0,
+                partition: Partition::new(
+                    &self.staging,
+                    &self.plan,
+                    &self.spill,
+                    &directory,
+                    arrived.0,
+                ),
+            });
+            queue.last_row_at = arrived.1;
+            queue.rows += rows.len();
+            queue.bytes += bytes;
+            queue.memory_bytes += bytes;
+            queue.waiting.push(Waiting::Slice(run.clone(), rows));
+            self.needed_bytes += bytes;
+            if queue.bytes >= full_bytes || (queue.rows >= good.0 && queue.bytes >= good.1) {
+                self.needed_bytes -= queue.memory_bytes;
+                self.tasks.push_back(queue.encode());
+            }
+        }
+    }
+
+    /// Empties all runs. Long queues are encoded; the shortest stay in memory, and the rest spill.
+    fn free_runs(&mut self) {
+        let Thresholds { budget, fair, .. } = self.thresholds;
+        let overhead = ARRAY_BYTES * self.plan.layout.columns.fields().len();
+        let mut queues: Vec<_> =
+            self.queues.iter_mut().filter(|(_, q)| q.memory_bytes > 0).collect();
+        queues.sort_unstable_by_key(|(path, queue)| (Reverse(queue.memory_bytes), *path));
+        let is_fair = |queue: &Queue| queue.rows >= fair.0 || queue.bytes >= fair.1;
+        let short = queues.iter().filter(|(_, queue)| !is_fair(queue));
+        let mut short_bytes: usize = short.map(|(_, queue)| queue.memory_bytes + overhead).sum();
+        let room = if short_bytes <= budget / 3 { short_bytes } else { budget / 16 };
+
+        (self.runs, self.needed_bytes) = (Gauge::default(), 0);
+        for (_, queue) in queues {
+            let bytes = queue.memory_bytes + overhead;
+            self.tasks.push_back(if is_fair(queue) {
+                queue.encode()
+            } else if short_bytes > room {
+                short_bytes -= bytes;
+                queue.relocate(None)
+            } else {
+                self.needed_bytes += queue.memory_bytes;
+                queue.relocate(Some(self.runs.add(bytes)))
+            });
+        }
+    }
+
+    /// Each partition with the task for its last rows, the largest first so that threads end together.
+    pub fn finish(&mut self) -> Vec<(Arc<Partition>, Option<Task>)> {
+        let mut queues: Vec<_> = self.queues.drain().collect();
+        queues.sort_unstable_by(|(a, queue_a), (b, queue_b)| {
+            queue_b.bytes.cmp(&queue_a.bytes).then(a.cmp(b))
+        });
+        let last = |(_, mut queue): (String, Queue)| {
+            (queue.partition.clone(), (queue.rows > 0).then(|| queue.encode()))
+        };
+        queues.into_iter().map(last).collect()
+    }
+}
