@@ -1,16 +1,19 @@
 """Makes one input, by name: `python -m racing.data events.csv`.
 
-Every value is a hash of its row's number, so an input is the same each time.
+An input is the same each time that it is made.
 """
 
+import csv
 import gzip
 import itertools
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from string import ascii_lowercase
 
 import duckdb
 import pyarrow as pa
@@ -62,19 +65,20 @@ def nulls() -> str:
     return table(2_900_000, *sparse)
 
 
-def text() -> str:
+def text(path: Path) -> None:
     """Prose of 20 to 220 words a row, with commas, quotes and line ends in it."""
-    word = "lower(left(base64(unhex(md5(k::VARCHAR))), 2 + k % 8))"
-    words = f"SELECT list({word} ORDER BY k) AS words FROM range(5000) AS numbers(k)"
-    # Common words are drawn far more often than rare ones, as in real prose.
-    rank = "floor(pow(5000, below(n * 256 + k, 10000, 'w') / 10000))::INT"
-    gap = """CASE below(n * 256 + k, 60, 'g') WHEN 0 THEN '.' || chr(10) WHEN 1 THEN ' "'
-        WHEN 2 THEN '" ' WHEN 3 THEN ', ' WHEN 4 THEN ', ' WHEN 5 THEN ', ' ELSE ' ' END"""
-    return f"""
-        SELECT n AS id, country(n) AS country, moment(n) AS ts,
-            string_agg(words[{rank}] || {gap}, '' ORDER BY k) || 'end' AS body
-        FROM range(290000) AS numbers(n), range(220) AS places(k), ({words})
-        WHERE k < 20 + below(n, 200, 'l') GROUP BY n ORDER BY n"""
+    rng = random.Random(1)
+    words = ["".join(rng.choices(ascii_lowercase, k=rng.randint(2, 9))) for _ in range(5000)]
+    # As in real prose, the word of rank n is drawn about 1/n as often as the first.
+    weighted = [word for rank, word in enumerate(words, 1) for _ in range(5000 // rank)]
+    spelt = [form.format(word) for word in weighted for form in ["{}"] * 9 + ["{},"]]
+    spelt += [form.format(word) for word in words for form in ['"{}"', "{}.\n"]]
+    with path.open("w", newline="") as file:
+        rows = csv.writer(file, lineterminator="\n")
+        rows.writerow(["id", "country", "body"])
+        for row in range(300_000):
+            body = " ".join(rng.choices(spelt, k=rng.randint(20, 220)))
+            rows.writerow([row, f"c{int(40 * rng.random() ** 2)}", body])
 
 
 def nested() -> str:
@@ -157,7 +161,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "columns.csv": lambda path: export(
         table(185_000, *(f"{mixed_column(i)} AS v{i}" for i in range(198))), path
     ),
-    "text.csv": lambda path: export(text(), path),
+    "text.csv": text,
     "nested.jsonl": lambda path: export(nested(), path, "json"),
     "sorted.csv": lambda path: export(sorted_keys(), path),
 }

@@ -1,5 +1,6 @@
-"""Measurements of partwise alone: how it uses more threads, and how it keeps to `--memory`."""
+"""Measurements that need no peer: threads, `--memory`, and `INSERT INTO` against `COPY`."""
 
+import json
 import os
 from pathlib import Path
 from statistics import median
@@ -62,4 +63,32 @@ def memory(binary: Path, with_tenfold: bool) -> Rows:
                     "files": str(len(measure.visible_files(output))),
                 }
             )
+    return rows
+
+
+def insert(interfaces: Path, runs: int) -> Rows:
+    """`INSERT INTO` a partwise table, and DataFusion's own `COPY`, from one table in memory."""
+    path, work = setup.dataset("events.arrow"), WORKLOADS["batches"]
+    expected = measure.run(setup.module("digest", work.name)).stdout
+    rows = []
+    for key in ["country", "store"]:
+        times: dict[str, list[float]] = {"insert": [], "copy": []}
+        for way in list(times) * runs:
+            with measure.fresh_folder() as folder:
+                output = folder / "output"
+                cost = measure.run([interfaces, way, path, output, key])
+                times[way].append(json.loads(cost.stdout)["seconds"])
+                partitions = len(list(output.glob(f"{key}=*")))
+                check = setup.module("digest", work.name, output)
+                if len(times[way]) == 1 and measure.run(check).stdout != expected:
+                    raise measure.Failed(f"{way} by {key} wrote the wrong rows")
+        ours, theirs = median(times["insert"]), median(times["copy"])
+        rows.append(
+            {
+                "partitions": str(partitions),
+                "`INSERT INTO`, s": f"{ours:.2f}",
+                "`COPY`, s": f"{theirs:.2f}",
+                "speed": f"{theirs / ours:.2f}x",
+            }
+        )
     return rows

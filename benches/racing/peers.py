@@ -19,6 +19,8 @@ from racing.workloads import WORKLOADS, Workload
 Query = Callable[[], object]
 
 SUFFIXES = {"parquet": "parquet", "csv": "csv", "json": "jsonl"}
+# For those that would leave the times of JSON as text.
+TIMES_PARSED = "SELECT * REPLACE (CAST(ts AS TIMESTAMP(6)) AS ts)"
 
 
 def arrow_table(work: Workload) -> Any:
@@ -34,7 +36,9 @@ def window_sql(minute: str, source: str) -> str:
 
 
 def duckdb_rows(work: Workload, source: str) -> str:
-    return window_sql("date_trunc('minute', ts)", source) if work.is_window else f"FROM {source}"
+    if work.is_window:
+        return window_sql("date_trunc('minute', ts)", source)
+    return f"{TIMES_PARSED if work.input_format == 'json' else 'SELECT *'} FROM {source}"
 
 
 def duckdb(work: Workload, output: Path) -> Query:
@@ -139,12 +143,14 @@ def datafusion(work: Workload, output: Path) -> Query:
     if work.path.suffix == ".gz":
         options = f"{options}, 'format.compression' 'gzip'"
     location = f"{work.path}/" if work.path.is_dir() else work.path
-    create = f"CREATE EXTERNAL TABLE input STORED AS {work.input_format} LOCATION '{location}'"
+    # Its inference of types fails on line ends inside quotes.
+    table = "input (id BIGINT, country STRING, body STRING)" if work.is_multiline else "input"
+    create = f"CREATE EXTERNAL TABLE {table} STORED AS {work.input_format} LOCATION '{location}'"
     rows = "SELECT * FROM input"
     if work.is_window:
         rows = window_sql("date_trunc('minute', ts)", "input")
     elif work.input_format == "json":
-        rows = "SELECT * REPLACE (CAST(ts AS TIMESTAMP(6)) AS ts) FROM input"
+        rows = f"{TIMES_PARSED} FROM input"
     copy = f"COPY ({rows}) TO '{output}/' STORED AS {work.output_format}"
     if work.partition_by:
         copy += f" PARTITIONED BY ({work.partition_by})"

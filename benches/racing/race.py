@@ -22,7 +22,7 @@ from racing.workloads import ENGINES, LIBRARIES, WORKLOADS, Workload
 # Gives the command that writes a workload's output into a folder.
 Entrant = Callable[[Path], list[str]]
 
-CHECKS = ("threads", "memory", "memory-10x")
+CHECKS = ("insert", "threads", "memory", "memory-10x")
 
 
 def arguments() -> argparse.Namespace:
@@ -37,7 +37,7 @@ def arguments() -> argparse.Namespace:
         help="`none`, `all`, or some of %(default)s (the default) and spark,flink (with Java 17)",
     )
     add("--binary", type=Path, help="the partwise command to race, in place of building one")
-    add("--interfaces", type=Path, help="the built benches/interfaces; `batches` needs it")
+    add("--interfaces", type=Path, help="the built benches/interfaces; for `batches` and `insert`")
     add("--peers-only", action="store_true", help="leave partwise out")
     add("--no-check", action="store_true", help="do not compare the outputs with the input")
     add("--results", type=Path, default=Path("out/race"), help="where results go (%(default)s)")
@@ -66,8 +66,7 @@ def our_entrants(work: Workload, options: argparse.Namespace) -> dict[str, Entra
             CREATE EXTERNAL TABLE output (event_id BIGINT, ts TIMESTAMP(6), user_id BIGINT,
                 action STRING, country STRING, category STRING, store BIGINT, amount DOUBLE,
                 url STRING) STORED AS PARTWISE PARTITIONED BY (country) LOCATION '{out}';
-            INSERT INTO output (event_id, ts, user_id, action, country, category, store, amount,
-                url) SELECT * FROM input"""
+            INSERT INTO output SELECT * FROM input"""
         return [binary, "sql", statements]
 
     if work.input_format == "arrow":
@@ -147,16 +146,20 @@ def main() -> int:
     options = arguments()
     if not options.binary and not options.peers_only:
         options.binary = setup.build("bin", "partwise")
-        if not options.interfaces and {"batches", "events"} & set(options.workloads):
+        if not options.interfaces and {"batches", "events", "insert"} & set(options.workloads):
             options.interfaces = setup.build("bench", "interfaces")
     results = report.load(options.results) if options.update else Results()
     results.machine = machine()
     for name in options.workloads:
         if name in WORKLOADS:
             results.workloads[name] = race(WORKLOADS[name], options)
-        elif name == "threads" and not options.peers_only:
+        elif options.peers_only or (name == "insert" and not options.interfaces):
+            note(f"{name} is left out, because what it measures was not built")
+        elif name == "insert":
+            results.checks[name] = limits.insert(options.interfaces, options.runs)
+        elif name == "threads":
             results.checks[name] = limits.threads(options.binary, options.runs)
-        elif not options.peers_only:
+        else:
             results.checks[name] = limits.memory(options.binary, name == "memory-10x")
         report.save(results, options.results)
     print(report.markdown(results))
