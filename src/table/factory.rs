@@ -1,0 +1,88 @@
+//! `CREATE EXTERNAL TABLE ... STORED AS PARTWISE`, and `STORED AS PARTWISE_INPUT`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::CreateExternalTable;
+use datafusion::prelude::SessionContext;
+
+use super::SinkTable;
+use super::write::Pace;
+use crate::options::from_pairs;
+use crate::sink::{FileSink, SinkOptions};
+use crate::{Error, Result};
+
+/// Teaches a session two kinds of external table, whose `OPTIONS` have the command's names.
+///
+/// `STORED AS PARTWISE` makes a [`SinkTable`]. `STORED AS PARTWISE_INPUT` makes a [`SourceTable`]
+/// of anything that `partwise run` reads from files. Nothing else in the session changes.
+pub fn register(context: &SessionContext) {
+    let state = context.state_ref();
+    let mut state = state.write();
+    state.table_factories_mut().insert("PARTWISE".into(), Arc::new(Factory::Output));
+}
+
+#[derive(Debug)]
+enum Factory {
+    Output,
+}
+
+#[async_trait]
+impl TableProviderFactory for Factory {
+    async fn create(
+        &self,
+        _: &dyn Session,
+        statement: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+        if !statement.order_exprs.is_empty() {
+            let refusal = Error::bad_config("a partwise table cannot be declared WITH ORDER");
+            return Err(refusal.with_help("put ORDER BY in the query instead").into());
+        }
+        Ok(match self {
+            Self::Output => Arc::new(output_table(statement).await?),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+struct OutputTableOptions {
+    #[command(flatten)]
+    sink: SinkOptions,
+    #[command(flatten)]
+    pace: Pace,
+    #[arg(long)]
+    event_time: Option<String>,
+}
+
+/// Reads `OPTIONS (...)`. A name can be given only once there, so a store's settings are each
+/// written `store.KEY 'VALUE'`.
+fn options<T: clap::Args>(statement: &CreateExternalTable) -> Result<T> {
+    from_pairs(statement.options.iter().map(|(name, value)| match name.strip_prefix("store.") {
+        Some(key) => ("store-option", format!("{key}={value}")),
+        // DataFusion puts this before every name that has no dot.
+        None => (name.strip_prefix("format.").unwrap_or(name), value.clone()),
+    }))
+}
+
+async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
+    let [location] = &statement.locations[..] else {
+        return Err(Error::bad_config("a partwise table has one LOCATION"));
+    };
+    let OutputTableOptions { mut sink, pace, event_time } = options(statement)?;
+    if !statement.table_partition_cols.is_empty() {
+        if !sink.partition_by.is_empty() {
+            return Err(Error::bad_config("give PARTITIONED BY or partition_by, not both"));
+        }
+        sink.partition_by.clone_from(&statement.table_partition_cols);
+    }
+    let sink = FileSink::new(location, sink)?;
+    let mut table = match statement.schema.inner() {
+        columns if columns.fields().is_empty() => SinkTable::open(sink).await?,
+        columns => SinkTable::new(sink, columns.clone())?,
+    };
+    table.pace = pace;
+    table.defaults.clone_from(&statement.column_defaults);
+    Ok(event_time.into_iter().fold(table, SinkTable::with_event_time))
+}

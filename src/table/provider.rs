@@ -1,0 +1,225 @@
+//! An output as a table that can be written and read.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, TableProviderFilterPushDown, TableType, ident,
+};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::insert::InsertExec;
+use super::write::{Insert, Pace};
+use super::{layout, scan};
+use crate::options::column_index;
+use crate::sink::{FileSink, Mode};
+use crate::{Error, Result};
+
+/// A [`FileSink`] as a table, for `SessionContext::register_table`.
+///
+/// Each `INSERT` is a job of its own. With a bounded input it publishes all its rows or none. With
+/// an unbounded one it commits at each [checkpoint interval](Self::with_checkpoint_interval), until
+/// its result stream is dropped. Each `SELECT` lists the finished parts afresh.
+#[derive(Clone)]
+pub struct SinkTable {
+    sink: FileSink,
+    schema: SchemaRef,
+    event_time: Option<String>,
+    pub(super) pace: Pace,
+    pub(super) defaults: HashMap<String, Expr>,
+}
+
+impl SinkTable {
+    /// A table with these columns, in this order. They include those in `partition_by`.
+    pub fn new(sink: FileSink, schema: SchemaRef) -> Result<Self> {
+        if sink.is_single_file() {
+            return Err(Error::bad_config(format!("{} is one file", sink.store().url()))
+                .with_help("a table is a directory: give a location with no file suffix"));
+        }
+        // What cannot be stored is refused now, not at the first INSERT.
+        sink.describe(&schema)?;
+        let pace = crate::options::defaults();
+        Ok(Self { sink, schema, event_time: None, pace, defaults: HashMap::new() })
+    }
+
+    /// The table that the sink's output already holds: its stored columns, then those that name
+    /// its directories. The format and the partitioning are also taken from the output.
+    pub async fn open(mut sink: FileSink) -> Result<Self> {
+        let Some(stored) = sink.layout().await? else {
+            let problem = format!("partwise has written nothing to {} yet", sink.store().url());
+            return Err(Error::bad_config(problem).with_help(
+                "check the location, or list the columns: CREATE EXTERNAL TABLE t (id BIGINT, ...)",
+            ));
+        };
+        let schema = layout::adopt(&stored, sink.options_mut());
+        Self::new(sink, schema)
+    }
+
+    /// The column or SQL expression that gives each row's time, for time partitions. Without it,
+    /// that is the time of arrival.
+    #[must_use]
+    pub fn with_event_time(mut self, expression: impl Into<String>) -> Self {
+        self.event_time = Some(expression.into());
+        self
+    }
+
+    /// How often an unbounded `INSERT` commits. The default is a minute.
+    #[must_use]
+    pub fn with_checkpoint_interval(mut self, interval: Duration) -> Self {
+        self.pace.checkpoint_interval = interval;
+        self
+    }
+
+    /// How far out of order an unbounded input may be, before a time partition counts as
+    /// complete. The default is a minute.
+    #[must_use]
+    pub fn with_max_delay(mut self, delay: Duration) -> Self {
+        self.pace.max_delay = delay;
+        self
+    }
+
+    /// What the statement may delete. `INSERT INTO` never does, whatever the options say.
+    fn mode(&self, operation: InsertOp, is_unbounded: bool) -> Result<Mode> {
+        match (operation, self.sink.options().mode) {
+            (InsertOp::Append, _) => Ok(Mode::Append),
+            (InsertOp::Replace, _) => Err(Error::bad_config("a partwise table has no keys")
+                .with_help("in place of REPLACE INTO, use INSERT INTO or INSERT OVERWRITE")),
+            _ if is_unbounded => {
+                Err(Error::bad_config("INSERT OVERWRITE needs an input that ends")
+                    .with_help("use INSERT INTO for an unbounded input"))
+            }
+            (_, Some(Mode::OverwritePartitions)) => Ok(Mode::OverwritePartitions),
+            _ => Ok(Mode::Overwrite),
+        }
+    }
+
+    /// Where each of the table's columns is in an input. SQL has already lined them up, but
+    /// `DataFrame::write_table` passes its columns as they are.
+    fn match_columns(&self, input: &Schema) -> Result<Vec<usize>> {
+        let place = |field: &Arc<arrow::datatypes::Field>| {
+            let index = column_index(input, field.name())?;
+            let (given, wanted) = (input.field(index).data_type(), field.data_type());
+            if given.is_null() || DFSchema::datatype_is_logically_equal(given, wanted) {
+                return Ok(index);
+            }
+            let name = field.name();
+            Err(Error::bad_config(format!(
+                "column {name:?} is {given}, and the table's is {wanted}"
+            ))
+            .with_help("cast the column before writing it"))
+        };
+        let places: Vec<usize> = self.schema.fields().iter().map(place).collect::<Result<_>>()?;
+        match (0..input.fields().len()).find(|index| !places.contains(index)) {
+            None => Ok(places),
+            Some(extra) => {
+                let name = input.field(extra).name();
+                Err(Error::bad_config(format!("the table has no column {name:?}"))
+                    .with_help("drop the column, or add it to the table's columns"))
+            }
+        }
+    }
+
+    fn plan_event_time(&self, state: &dyn Session, text: &str) -> Result<Arc<dyn PhysicalExpr>> {
+        let schema = DFSchema::try_from(self.schema.clone())?;
+        let time = match (column_index(&self.schema, text), state.as_any().downcast_ref()) {
+            (Ok(index), _) => ident(self.schema.field(index).name()),
+            (Err(_), Some(state)) => SessionState::create_logical_expr(state, text, &schema)?,
+            (Err(error), None) => return Err(error),
+        };
+        let time = match time.get_type(&schema)? {
+            DataType::Timestamp(..) => time,
+            number if number.is_numeric() => {
+                return Err(Error::bad_config(format!("{text} is a number, not a time"))
+                    .with_help("give its unit, like to_timestamp_millis(x)"));
+            }
+            _ => time.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None), &schema)?,
+        };
+        Ok(state.create_physical_expr(time, &schema)?)
+    }
+
+    async fn plan_insert(
+        &self,
+        state: &dyn Session,
+        input: &Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Insert> {
+        let mode = self.mode(operation, input.boundedness().is_unbounded())?;
+        let mut sink = self.sink.clone();
+        sink.options_mut().mode = Some(mode);
+        let mut schema = self.schema.clone();
+        if let Some(stored) = sink.layout().await? {
+            schema = layout::spelt_as_stored(&schema, &stored);
+            if mode != Mode::Overwrite {
+                layout::check_fits(&sink.describe(&schema)?, &stored)?;
+            }
+        }
+        let time = self.event_time.as_deref().filter(|_| sink.needs_time());
+        let time = time.map(|text| self.plan_event_time(state, text)).transpose();
+        Ok(Insert {
+            columns: self.match_columns(&input.schema())?,
+            event_time: time.map_err(|e| e.context("event_time"))?,
+            pace: self.pace,
+            sink,
+            schema,
+        })
+    }
+}
+
+impl fmt::Debug for SinkTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SinkTable").field(&self.sink.store().url()).finish()
+    }
+}
+
+#[async_trait]
+impl TableProvider for SinkTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.defaults.get(column)
+    }
+
+    /// Filters only spare directories. DataFusion still applies them to the rows.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        Ok(scan::plan(state, &self.sink, &self.schema, projection, filters).await?)
+    }
+
+    async fn insert_into(
+        &self,
+        state: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let insert = self.plan_insert(state, &input, operation).await?;
+        Ok(Arc::new(InsertExec::new(input, insert)))
+    }
+}

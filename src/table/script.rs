@@ -1,0 +1,84 @@
+//! `partwise sql`: runs statements in turn and prints their results.
+
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::util::pretty::pretty_format_batches_with_schema;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::{DFParser, Statement};
+use futures::TryStreamExt;
+
+use crate::format::Printer;
+use crate::sink::SinkOptions;
+use crate::{Error, Result};
+
+/// A table is laid out once all its rows are known, so a long result comes as several.
+const ROWS_PER_TABLE: usize = 10_000;
+
+/// Runs statements that are separated by `;`, in a new session that has partwise's tables.
+///
+/// Results go to `out` as CSV, or as tables for a terminal. Nothing runs unless all statements
+/// parse, and the first one that fails ends the run.
+pub async fn run_sql(statements: &str, out: &mut (dyn Write + Send), as_table: bool) -> Result<()> {
+    let context = SessionContext::new();
+    super::register(&context);
+    let statements = DFParser::parse_sql(statements.trim_start_matches('\u{feff}'))?;
+    let count = statements.len();
+    if count == 0 {
+        return Err(Error::bad_config("there is no SQL statement to run"));
+    }
+    for (index, statement) in statements.into_iter().enumerate() {
+        let outcome = async {
+            match execute(&context, statement).await? {
+                rows if rows.schema().fields().is_empty() => Ok(()),
+                rows if as_table => print_tables(rows, out).await,
+                rows => print_csv(rows, out).await,
+            }
+        };
+        outcome.await.map_err(|error| match count {
+            1 => error,
+            _ => error.context(format_args!("statement {} of {count}", index + 1)),
+        })?;
+    }
+    Ok(out.flush()?)
+}
+
+async fn execute(
+    context: &SessionContext,
+    statement: Statement,
+) -> Result<SendableRecordBatchStream> {
+    let plan = context.state().statement_to_plan(statement).await?;
+    Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
+}
+
+async fn print_csv(
+    mut rows: SendableRecordBatchStream,
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
+    let printer = Printer::new(&SinkOptions::default().format, &rows.schema())?;
+    // A statement that fails at once prints no header.
+    let mut next = rows.try_next().await?;
+    out.write_all(&printer.header())?;
+    while let Some(batch) = next {
+        out.write_all(&printer.rows(&batch)?)?;
+        out.flush()?;
+        next = rows.try_next().await?;
+    }
+    Ok(())
+}
+
+async fn print_tables(
+    mut rows: SendableRecordBatchStream,
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
+    let mut page: Vec<RecordBatch> = Vec::new();
+    while let Some(batch) = rows.try_next().await? {
+        if page.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROWS_PER_TABLE {
+            writeln!(out, "{}", pretty_format_batches_with_schema(rows.schema(), &page)?)?;
+            page.clear();
+        }
+        page.push(batch);
+    }
+    Ok(writeln!(out, "{}", pretty_format_batches_with_schema(rows.schema(), &page)?)?)
+}
