@@ -120,6 +120,18 @@ impl Log {
         self.list().await.is_ok_and(|(numbers, _)| numbers.last() > Some(&self.number))
     }
 
+    /// A newer owner changes and sweeps files, which the old one meets as all kinds of faults.
+    /// This gives their real cause.
+    pub async fn explain<T>(&self, result: Result<T>) -> Result<T> {
+        use ErrorKind::{Conflict, Corrupt, Unavailable};
+        let may_be_fenced =
+            |error: &Error| matches!(error.kind(), Unavailable | Corrupt | Conflict);
+        match result {
+            Err(error) if may_be_fenced(&error) && self.is_superseded().await => Err(self.fenced()),
+            other => other,
+        }
+    }
+
     /// Fails if another attempt has taken the log.
     pub async fn ensure_newest(&self) -> Result<()> {
         self.list_as_owner().await.map(drop)

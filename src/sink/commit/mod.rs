@@ -12,6 +12,7 @@ mod overwrite;
 mod publish;
 mod recover;
 mod roll;
+mod single;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -136,21 +137,9 @@ impl Ledger {
             }
             false => work.await,
         };
-        let result = self.explain(result).await;
+        let result = self.log.explain(result).await;
         self.failure = result.clone().err();
         result
-    }
-
-    /// A new owner sweeps the old one's files, which the old one meets as all kinds of faults.
-    async fn explain(&self, result: Result<()>) -> Result<()> {
-        let may_be_fenced =
-            |error: &Error| matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Corrupt);
-        match result {
-            Err(error) if may_be_fenced(&error) && self.log.is_superseded().await => {
-                Err(self.log.fenced())
-            }
-            other => other,
-        }
     }
 
     async fn commit(

@@ -1,11 +1,11 @@
-//! What new parts replace: earlier parts, or the content of a single file.
+//! What new parts replace.
 
 use super::entry::{Entry, Overwrite};
 use super::publish::data_directories;
 use super::{CheckpointKind, Ledger, Summary, complete};
 use crate::partition::is_hidden;
 use crate::sink::Mode;
-use crate::sink::piece::{Content, is_part_name};
+use crate::sink::piece::is_part_name;
 use crate::sink::place::Place;
 use crate::store::split;
 use crate::{Error, Result};
@@ -104,39 +104,6 @@ impl Ledger {
             } else if !is_end {
                 next.overwrite = Some(Overwrite { mode, files });
             }
-        }
-        Ok(())
-    }
-
-    /// Gives each piece of a single file its offset. The first of a new file is renamed instead.
-    async fn position_in_file(&self, next: &mut Entry, may_be_empty: bool) -> Result<()> {
-        let has_data = next.pending.parts.iter().any(|part| part.has_data());
-        if !has_data && !may_be_empty {
-            return Ok(());
-        }
-        let file = self.place.file.as_deref().unwrap_or_default();
-        let mut end = match next.overwrite {
-            Some(_) => 0,
-            None => self.place.output.size(file).await?.unwrap_or(0),
-        };
-        let is_new = next.overwrite.is_some() || next.totals.parts == 0;
-        if let Some(plan) = self.plan.as_ref().filter(|_| !has_data && end == 0 && is_new) {
-            // Whoever asked for a file expects one, even with no rows.
-            let mut part = self.staging.part(plan, &self.staging.spill(), "")?;
-            part.seal()?;
-            next.pending.parts.push(part.finish(self.staging.tries).await?);
-            self.staging.sync(&next.pending.parts).await?;
-        }
-        let mut is_first = end == 0;
-        for part in next.pending.parts.iter_mut().filter(|part| part.has_data()) {
-            if !is_first && !matches!(part.content, Content::Rows { .. }) {
-                return Err(Error::conflict(format!("rows cannot be added to {}", self.place))
-                    .with_help(
-                        "write it again with --mode overwrite, or make the output a directory",
-                    ));
-            }
-            part.offset = (!std::mem::take(&mut is_first)).then_some(end);
-            end += part.bytes - part.offset.map_or(0, |_| part.content.header_bytes());
         }
         Ok(())
     }

@@ -9,7 +9,6 @@ use arrow::datatypes::SchemaRef;
 use super::complete::Registrar;
 use super::entry::{Entry, Loaded};
 use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite};
-use crate::catalog::Storage;
 use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
 use crate::sink::place::Place;
 use crate::sink::write::{Plan, Staging};
@@ -26,21 +25,25 @@ impl Ledger {
     pub async fn open(sink: &FileSink, schema: &SchemaRef, opening: Opening) -> Result<Self> {
         let plan = (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
         let (mut ledger, draft) = Self::read(sink, opening).await?;
-        let others = neighbours::tidy(sink, &ledger.place).await?;
-        ledger.check_run(plan.as_ref(), &others).await?;
-        ledger.choose_draft(plan.as_ref(), draft).await?;
-        ledger.take().await?;
+        let recovered = ledger.recover(plan, draft).await;
+        ledger.log.explain(recovered).await.map(|()| ledger)
+    }
 
-        let starts_afresh = ledger.overwrite.is_some() || ledger.opening.cannot_replay;
-        if starts_afresh && ledger.entry.draft.is_none() {
-            ledger.settle(ledger.entry.phase).await?;
-            ledger.saved = SavedState::default();
+    async fn recover(&mut self, plan: Option<Plan>, draft: SavedState) -> Result<()> {
+        let others = neighbours::tidy(&self.sink, &self.place).await?;
+        self.check_run(plan.as_ref(), &others).await?;
+        self.choose_draft(plan.as_ref(), draft).await?;
+        self.take().await?;
+
+        let starts_afresh = self.overwrite.is_some() || self.opening.cannot_replay;
+        if starts_afresh && self.entry.draft.is_none() {
+            self.settle(self.entry.phase).await?;
+            self.saved = SavedState::default();
         }
         if let Some(plan) = plan {
-            ledger.bind(plan).await?;
+            self.adopt(plan)?;
         }
-        ledger.catch_up_metastore().await?;
-        Ok(ledger)
+        self.catch_up_metastore().await
     }
 
     /// Locks the job where that is possible, and reads its log. Also returns the draft's state.
@@ -54,7 +57,7 @@ impl Ledger {
         if owner.as_ref().zip(entry.as_ref()).is_some_and(|(owner, entry)| *owner != entry.owner) {
             return Err(log.fenced());
         }
-        check_marker(&place, entry.as_ref()).await?;
+        log.explain(check_marker(&place, entry.as_ref()).await).await?;
         let fresh_id = || uuid::Uuid::new_v4().simple().to_string();
         let mut entry = entry.unwrap_or_else(|| Entry { log_id: fresh_id(), ..Entry::default() });
         (entry.owner, entry.epoch) = (owner.unwrap_or_else(fresh_id), log.next_number());
@@ -175,17 +178,13 @@ impl Ledger {
     pub(super) async fn take(&mut self) -> Result<()> {
         self.log.take(&self.entry).await?;
         *self.sink.owner.lock() = Some(self.entry.owner.clone());
-        let recovered = async {
-            if !self.entry.is_marked {
-                let marker = self.place.own(&format!("{MARKER_PREFIX}{}", self.entry.log_id));
-                self.place.output.put(&marker, Default::default()).await?;
-                self.place.output.sync(&self.place.own("")).await?;
-            }
-            self.publish(false).await?;
-            self.check_held().await
-        };
-        let result = recovered.await;
-        self.explain(result).await
+        if !self.entry.is_marked {
+            let marker = self.place.own(&format!("{MARKER_PREFIX}{}", self.entry.log_id));
+            self.place.output.put(&marker, Default::default()).await?;
+            self.place.output.sync(&self.place.own("")).await?;
+        }
+        self.publish(false).await?;
+        self.check_held().await
     }
 
     /// Changes the columns. Those that the job has must stay.
@@ -195,38 +194,11 @@ impl Ledger {
         if self.plan.is_some() || !is_free {
             identity::refuse(&self.not_the_same(), &self.changes(&plan))?;
         }
-        let has_rows = self.sink.stats.rows_written.load(std::sync::atomic::Ordering::Relaxed) > 0;
-        self.adopt(plan, has_rows || (self.entry.has_rows() && self.overwrite.is_none()), false)
+        self.adopt(plan)
     }
 
-    async fn bind(&mut self, plan: Plan) -> Result<()> {
-        let is_replaced = self.overwrite.is_some() || self.entry.overwrite.is_some();
-        let exists = self.place.file.is_some()
-            && !is_replaced
-            && !overwrite::data_files(&self.place).await?.is_empty();
-        self.adopt(plan, exists, exists).map(drop)
-    }
-
-    /// A single file cannot take just any rows once it `has_rows`, or `exists` already.
-    fn adopt(&mut self, mut plan: Plan, has_rows: bool, exists: bool) -> Result<Arc<Plan>> {
-        let (place, new) = (&self.place, &plan.layout);
-        let has_changed = self
-            .known_layout
-            .as_ref()
-            .is_some_and(|old| old.columns.fields() != new.columns.fields());
-        if place.file.is_some() && exists && !plan.format.is_row() {
-            plan.refusal = Some(
-                Error::conflict(format!("{place} is finished, and rows cannot be added to it"))
-                    .with_help(
-                        "write it again with --mode overwrite, or make the output a directory",
-                    ),
-            );
-        } else if place.file.is_some() && has_rows && has_changed && new.storage != Storage::Json {
-            plan.refusal = Some(
-                Error::conflict(format!("the columns have changed, and {place} has rows with the old ones"))
-                    .with_help("use --on-new-column ignore, name all columns in --schema, or make the output a directory"),
-            );
-        }
+    fn adopt(&mut self, mut plan: Plan) -> Result<Arc<Plan>> {
+        plan.refusal = self.single_file_refusal(&plan)?;
         // A run that is refused must not leave the new columns behind as the file's own.
         if plan.refusal.is_none() {
             (self.shape, self.known_layout) =

@@ -133,7 +133,7 @@ impl Buffer {
                 return Err(Error::bad_config("rows were routed for another schema or writer"));
             }
             let (group, rows) = (&mut intake.group, routed.batch.num_rows());
-            self.staging.stats.rows_written.fetch_add(rows as u64, Ordering::Relaxed);
+            self.staging.count(rows);
             group.rows += rows;
             group.bytes +=
                 routed.batch.get_array_memory_size() + 64 * routed.routes.directories.len();

@@ -103,9 +103,12 @@ impl Writer {
     /// It changes nothing, so it can be tried on slices to find a row that cannot be stored: that
     /// gives an [`ErrorKind::BadInput`](crate::ErrorKind::BadInput).
     pub fn route(&self, batch: &RecordBatch) -> Result<Routed> {
+        self.route_at(batch, self.0.staging.clock.now())
+    }
+
+    fn route_at(&self, batch: &RecordBatch, at: Micros) -> Result<Routed> {
         let plan = self.current().plan.clone();
         let plan = plan.ok_or_else(|| Error::bad_config("the sink has no columns yet"))?;
-        let at = self.0.staging.clock.now();
         let (batch, routes) = plan.route(batch, at)?;
         Ok(Routed { batch, routes, plan, at })
     }
@@ -128,6 +131,7 @@ impl Writer {
     /// So a fault in this batch may be reported by a later call, or by the checkpoint. After one,
     /// nothing since the last checkpoint can be committed.
     pub async fn write(&self, batch: RecordBatch) -> Result<()> {
+        let at = self.0.staging.clock.now();
         for start in (0..batch.num_rows()).step_by(TASK_ROWS) {
             let rows = batch.slice(start, TASK_ROWS.min(batch.num_rows() - start));
             let task = self.0.tasks.clone().acquire_owned().await;
@@ -135,7 +139,7 @@ impl Writer {
             turn.buffer.check()?;
             tokio::task::spawn_blocking(move || {
                 let _task = task;
-                match writer.route(&rows) {
+                match writer.route_at(&rows, at) {
                     // The buffer keeps any error.
                     Ok(routed) => _ = turn.write(vec![routed]),
                     Err(error) => turn.buffer.fail(error),

@@ -29,8 +29,9 @@ pub(in crate::sink) struct Staging {
     names: Names,
     uploads: Arc<UploadBudget>,
     rolled_bytes: AtomicU64,
+    rows: AtomicU64,
     pub clock: Arc<dyn Clock>,
-    pub stats: Arc<SinkStats>,
+    stats: Arc<SinkStats>,
     pub memory: usize,
     pub roll_size: u64,
     pub threads: usize,
@@ -44,6 +45,7 @@ impl Staging {
             names: Names::new(epoch, sink.clock.now()),
             uploads: Arc::new(UploadBudget::new(memory / 8, memory / 4)),
             rolled_bytes: AtomicU64::new(0),
+            rows: AtomicU64::new(0),
             clock: sink.clock.clone(),
             stats: sink.stats.clone(),
             memory,
@@ -52,6 +54,18 @@ impl Staging {
             tries: place.output.tries(options.tolerable_checkpoint_failures),
             place,
         })
+    }
+
+    /// Counts rows that a writer has taken.
+    pub fn count(&self, rows: usize) {
+        for counter in [&self.rows, &self.stats.rows_written] {
+            counter.fetch_add(rows as u64, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether this attempt has taken any rows.
+    pub fn has_rows(&self) -> bool {
+        self.rows.load(Ordering::Relaxed) > 0
     }
 
     /// A spill file on the output's disk if that is local, because `/tmp` is often memory.
