@@ -1,14 +1,12 @@
 //! What a job needs of its input.
 
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
+use crate::Result;
 use crate::checkpoint::State;
-use crate::{Error, Result};
+use crate::decode::{BadRow, Decoded, Place};
 
 /// An input that hands out [`Chunk`]s in order and can say where it stands.
 ///
@@ -60,9 +58,19 @@ pub trait Source: Send {
     }
 
     /// Offers a bad row of a bounded job that has published nothing in this run. Returns true if the
-    /// next [`open`](Self::open) will give wider types that hold it.
+    /// next [`open`](Self::open) may give wider types or more columns, which hold it. That call
+    /// must be given the committed position, because the types in a position are fixed.
     fn widen(&mut self, _row: &BadRow) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Makes [`open`](Self::open) read a bounded input through to find its types, for a caller that
+    /// cannot start again when [`widen`](Self::widen) asks for it.
+    fn settle_types(&mut self) {}
+
+    /// How the input is read, once it is open, as lines for a person: format, separator, header.
+    fn describe(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Says that a position is now committed, for a source that tells others.
@@ -98,48 +106,6 @@ pub trait Chunk: Send + Sync {
     fn split(&self) -> u64 {
         0
     }
-}
-
-/// The rows of a [`Chunk`].
-#[derive(Debug)]
-pub struct Decoded {
-    /// The rows that could be read.
-    pub batch: RecordBatch,
-    /// The others, in order.
-    pub bad_rows: Vec<BadRow>,
-}
-
-/// Where a row came from.
-#[derive(Debug, Clone, Default)]
-pub struct Place {
-    /// A file's name, or a topic and partition.
-    pub origin: Arc<str>,
-    /// The line on which the row starts, from 1, or its offset.
-    pub line: u64,
-    /// Whether `line` is an offset.
-    pub is_offset: bool,
-    /// The row as it was written, without its line end.
-    pub raw: Vec<u8>,
-    /// What is needed to read `raw` again, such as a header and a dialect.
-    pub layout: Option<Arc<serde_json::Value>>,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = if self.is_offset { "offset" } else { "line" };
-        write!(f, "{} {unit} {}", self.origin, self.line)
-    }
-}
-
-/// A row that cannot be kept.
-#[derive(Debug, Clone)]
-pub struct BadRow {
-    /// Where it came from.
-    pub place: Place,
-    /// The column at fault, if it is one.
-    pub column: Option<String>,
-    /// Why, and what to try. It does not repeat the place or the column.
-    pub reason: Error,
 }
 
 /// The parts of an input that have not caught up.

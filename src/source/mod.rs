@@ -1,5 +1,42 @@
 //! Replayable inputs and their positions.
 
+mod batches;
 mod contract;
+mod files;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+mod rejects;
+mod stdin;
 
-pub use contract::{Backlog, BadRow, Chunk, Decoded, Next, Place, Progress, Source};
+pub use batches::BatchSource;
+pub use contract::{Backlog, Chunk, Next, Progress, Source};
+pub use files::FileSource;
+pub use rejects::reject_line;
+pub use stdin::StdinSource;
+
+pub use crate::decode::{
+    BadRow, Decoded, InputFormat, InputOptions, OnChangedFile, OnNewColumn, Place,
+};
+use crate::options::Setting;
+use crate::{Error, Result};
+
+/// The source for the command's inputs: stdin for `-`, else files, folders and globs.
+///
+/// Nothing under `output` is read.
+pub fn open_inputs(
+    inputs: Vec<String>,
+    options: &InputOptions,
+    store_options: &[Setting],
+    output: Option<&str>,
+) -> Result<Box<dyn Source>> {
+    match inputs.iter().any(|input| input == "-") {
+        true if inputs.len() == 1 => Ok(Box::new(StdinSource::new(options.clone()))),
+        true => Err(Error::bad_config("stdin (-) cannot be read together with other inputs")
+            .with_help("run one job for each, with --job NAME if they share the output")),
+        false => {
+            let files = FileSource::new(inputs, options.clone());
+            let files = files.with_store_options(store_options.to_vec());
+            Ok(Box::new(output.into_iter().fold(files, FileSource::excluding)))
+        }
+    }
+}

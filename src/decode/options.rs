@@ -1,0 +1,135 @@
+//! How to read an input.
+
+use clap::ValueEnum;
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+
+use crate::options;
+
+const DIALECT: &str = "Input, where it cannot be told from the file";
+const CHANGES: &str = "Input that changes";
+
+/// How to read files, stdin or messages. What is not given is worked out from the data.
+#[derive(clap::Args, Clone, Debug)]
+#[non_exhaustive]
+pub struct InputOptions {
+    /// What the input holds [default: by suffix, else csv; json for Kafka]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
+    pub input_format: Option<InputFormat>,
+
+    /// SQL types of some or all columns, like 'zip STRING, n BIGINT' [default: inferred]
+    #[arg(long, value_name = "COLUMNS")]
+    pub schema: Option<String>,
+
+    /// The first row is data. Columns are named by --schema, else column_1, column_2, ...
+    #[arg(long)]
+    pub no_header: bool,
+
+    /// Keep watching for new files and appended lines
+    #[arg(long)]
+    pub follow: bool,
+
+    /// The character between fields, or tab, space or \001
+    #[arg(long, value_parser = options::character, value_name = "CHAR", help_heading = DIALECT)]
+    pub delimiter: Option<u8>,
+
+    /// Lines to pass over at the top of each file
+    #[arg(long, value_name = "N", help_heading = DIALECT)]
+    pub skip_rows: Option<usize>,
+
+    /// The text's encoding, like latin1, gbk or utf-16le [default: by byte order mark, else utf-8]
+    #[arg(long, value_parser = encoding, value_name = "NAME", help_heading = DIALECT)]
+    pub encoding: Option<&'static Encoding>,
+
+    /// A word that means null in every CSV column. May be repeated
+    #[arg(long, value_name = "WORD", allow_hyphen_values = true, help_heading = DIALECT)]
+    pub null: Vec<String>,
+
+    /// How dates or times are written, like '%d/%m/%Y' or '%m/%d/%y %H:%M'
+    #[arg(long, value_parser = date_format, value_name = "PATTERN", help_heading = DIALECT)]
+    pub date_format: Option<String>,
+
+    /// Numbers are written like 1.234,56
+    #[arg(long, help_heading = DIALECT)]
+    pub decimal_comma: bool,
+
+    /// What to do with a column that earlier input did not have
+    #[arg(long, value_enum, default_value = "add", value_name = "ACTION", help_heading = CHANGES)]
+    pub on_new_column: OnNewColumn,
+
+    /// What to do when a file that was read has been rewritten
+    #[arg(long, value_enum, default_value = "fail", value_name = "ACTION", help_heading = CHANGES)]
+    pub on_changed_file: OnChangedFile,
+}
+
+impl Default for InputOptions {
+    fn default() -> Self {
+        options::defaults()
+    }
+}
+
+/// What an input holds.
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum InputFormat {
+    /// Separated values
+    #[value(alias = "tsv")]
+    Csv,
+    /// JSON Lines: one object on each line
+    #[value(alias = "jsonl", alias = "ndjson")]
+    Json,
+    /// One column, named line
+    Text,
+    /// Apache Parquet
+    Parquet,
+}
+
+/// What to do with a column that earlier input did not have.
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnNewColumn {
+    /// Later parts have it, and it is null where the input lacks it
+    Add,
+    /// Its rows are bad rows
+    Fail,
+    /// Leave it out
+    Ignore,
+}
+
+/// What to do when a file that was read has been rewritten.
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnChangedFile {
+    /// Stop with an error
+    Fail,
+    /// Pass over what it holds now, and read only what is appended later
+    Skip,
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, String> {
+    let name = name.to_lowercase().replace('_', "-");
+    // Python and Windows have names of their own for some of the standard's encodings.
+    let label = match name.as_str() {
+        "utf-8-sig" => "utf-8",
+        "cp932" => "sjis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "cp950" => "big5",
+        "mac-roman" | "macroman" => "macintosh",
+        other => other,
+    };
+    [label.to_owned(), label.replace('-', ""), label.replace('-', "_")]
+        .iter()
+        .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()))
+        .ok_or_else(|| "give a name like utf-8, latin1, windows-1251, gbk or utf-16le".into())
+}
+
+fn date_format(pattern: &str) -> Result<String, String> {
+    let is_valid = chrono::format::StrftimeItems::new(pattern).parse().is_ok();
+    if is_valid && pattern.contains('%') {
+        Ok(pattern.into())
+    } else {
+        Err("write it with %Y, %m, %d, %H, %M and %S, like '%d/%m/%Y'".into())
+    }
+}
