@@ -1,13 +1,12 @@
 //! Counting what is held in memory, and a file for what does not fit.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
@@ -49,7 +48,8 @@ impl Drop for Share {
 #[derive(Debug)]
 pub(crate) struct Spill {
     folder: PathBuf,
-    file: Mutex<Option<File>>,
+    file: OnceLock<std::io::Result<File>>,
+    len: AtomicUsize,
 }
 
 /// Where some bytes lie in a [`Spill`].
@@ -62,30 +62,24 @@ pub(crate) struct Extent {
 impl Spill {
     /// Nothing is created until the first write.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, file: Mutex::new(None) }
+        Self { folder, file: OnceLock::new(), len: AtomicUsize::new(0) }
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<Extent> {
-        self.with_file(|file| {
-            let offset = file.seek(SeekFrom::End(0))?;
-            file.write_all(bytes)?;
-            Ok(Extent { offset, len: bytes.len() })
-        })
+        let offset = self.len.fetch_add(bytes.len(), Ordering::Relaxed) as u64;
+        self.with_file(|file| file.write_all_at(bytes, offset))?;
+        Ok(Extent { offset, len: bytes.len() })
     }
 
     pub fn read(&self, extent: Extent) -> Result<Bytes> {
         let mut bytes = vec![0; extent.len];
-        self.with_file(|file| {
-            file.seek(SeekFrom::Start(extent.offset))?;
-            file.read_exact(&mut bytes)
-        })?;
-        Ok(bytes.into())
+        self.with_file(|file| file.read_exact_at(&mut bytes, extent.offset)).map(|()| bytes.into())
     }
 
-    fn with_file<T>(&self, action: impl FnOnce(&mut File) -> std::io::Result<T>) -> Result<T> {
-        let result = match &mut *self.file.lock() {
-            Some(file) => action(file),
-            none => tempfile::tempfile_in(&self.folder).and_then(|file| action(none.insert(file))),
+    fn with_file(&self, action: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let result = match self.file.get_or_init(|| tempfile::tempfile_in(&self.folder)) {
+            Ok(file) => action(file),
+            Err(error) => Err(std::io::Error::new(error.kind(), error.to_string())),
         };
         result.map_err(|error| {
             Error::from(error)

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Weak, mpsc};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
@@ -23,6 +23,7 @@ const WRITEBACK_BYTES: u64 = 256 << 10;
 #[derive(Debug)]
 pub(crate) struct UploadBudget {
     handles: Gauge,
+    write_behind: LazyLock<mpsc::Sender<(Weak<File>, u64)>>,
     waiting: Gauge,
     max_waiting: usize,
     /// One permit for each KiB that was read back from the spill file and is being sent.
@@ -35,6 +36,7 @@ impl UploadBudget {
         let max_sending_kib = (max_sending >> 10).clamp(1, 1 << 28) as u32;
         Self {
             handles: Gauge::default(),
+            write_behind: LazyLock::new(local::write_behind),
             waiting: Gauge::default(),
             max_waiting,
             sending: Semaphore::new(max_sending_kib as usize),
@@ -56,7 +58,7 @@ pub(crate) struct Upload {
     name: String,
     budget: Arc<UploadBudget>,
     spill: Arc<Spill>,
-    file: Option<(File, Share)>,
+    file: Option<(Arc<File>, Share)>,
     waiting: Vec<Waiting>,
     len: u64,
     flushed: u64,
@@ -89,7 +91,7 @@ impl Upload {
 
     fn open(&mut self, handle: Share) -> Result<()> {
         let Some(root) = &self.store.local else { return Ok(()) };
-        let file = local::create(&root.join(&self.name));
+        let file = local::create(&root.join(&self.name)).map(Arc::new);
         self.file = Some((file.map_err(|e| self.store.failed("write", &self.name, e))?, handle));
         for waiting in std::mem::take(&mut self.waiting) {
             self.write_file(&self.bytes(&waiting)?)?;
@@ -103,7 +105,7 @@ impl Upload {
         // The last page may yet be written to, so it stays in the cache.
         let whole_pages = self.len & !0xffff;
         if whole_pages - self.flushed >= WRITEBACK_BYTES {
-            local::start_writeback(file, self.flushed, whole_pages - self.flushed);
+            let _ = self.budget.write_behind.send((Arc::downgrade(file), whole_pages));
             self.flushed = whole_pages;
         }
         Ok(())

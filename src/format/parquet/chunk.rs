@@ -10,7 +10,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use bytes::Bytes;
-use parquet::basic::{Compression as Codec, Encoding, PageType};
+use parquet::basic::{Compression as Codec, ConvertedType, Encoding, PageType};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
@@ -40,7 +40,6 @@ pub(super) fn takes(data_type: &DataType) -> bool {
             | Float32
             | Float64
             | Decimal128(..)
-            | Utf8
             | Binary
     )
 }
@@ -76,12 +75,14 @@ pub(super) fn dictionary_pays(
 ) -> bool {
     let most = (rows / 3).min(MAX_DICTIONARY_BYTES / value_bytes.max(1)).max(1);
     let step = (rows / 16).clamp(256, 4096);
+    let mut before = 0;
     (0..rows).step_by(step).all(|start| {
-        let seen = rows.min(start + step);
-        let distinct = extend(start..seen);
-        // Among n draws from c values, about n²/2c repeat. That tells c early.
-        let few_repeats = seen * seen > 2 * most * (seen - distinct);
-        distinct <= most && !(start == 0 && distinct * 2 > seen && few_repeats)
+        let end = rows.min(start + step);
+        let distinct = extend(start..end);
+        let new_share = (distinct - std::mem::replace(&mut before, distinct)) as f64 / step as f64;
+        // After n draws from c values, a share e^(-n/c) of the draws is new. That tells c early.
+        let expected = (-((start + end) as f64) / 2.0 / most as f64).exp();
+        distinct <= most && new_share <= expected.max(0.5)
     })
 }
 
@@ -121,9 +122,9 @@ impl ChunkWriter {
             None => column.clone(),
         };
         let width = self.leaf.type_length() as usize;
+        let is_text = self.leaf.converted_type() == ConvertedType::UTF8;
         let statistics = match values.data_type() {
-            DataType::Utf8 => strings::write(&mut self, values.as_string::<i32>())?,
-            DataType::Binary => strings::write(&mut self, values.as_binary::<i32>())?,
+            DataType::Binary => strings::write(&mut self, values.as_binary(), is_text)?,
             DataType::Float32 => {
                 numbers::floats(&mut self, values.as_primitive::<Float32Type>().values())?
             }

@@ -39,7 +39,8 @@ const GOOD_GROUP_BYTES: usize = 8 << 20;
 pub(crate) struct Parquet {
     types: Types,
     stored: SchemaRef,
-    /// As `stored`, but with the bytes of INT96 in place of timestamps for legacy Hive.
+    /// As `stored`, but with bytes for text, which then need not be validated at each copy, and
+    /// for legacy Hive's timestamps.
     physical: SchemaRef,
     descriptor: SchemaDescriptor,
     properties: WriterPropertiesPtr,
@@ -66,6 +67,7 @@ impl Parquet {
         let (stored, physical) = (types.schema(input, false)?, types.schema(input, legacy)?);
         let compression = options.compression.unwrap_or(Compression::Snappy);
         let (descriptor, properties) = schema::describe(&physical, compression)?;
+        let physical = Types::text_as_bytes(&physical);
         let stock = physical.fields().iter().map(|field| {
             let is_flat = chunk::takes(field.data_type());
             (!is_flat).then(|| schema::stock_writers(field, &properties)).transpose()

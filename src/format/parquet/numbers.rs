@@ -29,7 +29,7 @@ fn statistics<T>(writer: &ChunkWriter, extremes: Option<(T, T)>) -> ValueStatist
     ValueStatistics::new(min, max, None, writer.null_count(), false)
 }
 
-fn hashed_codes<T: Copy, K: Hash + Eq>(values: &[T], key: impl Fn(T) -> K) -> Option<Codes> {
+fn hashed_codes<T: Copy, K: Hash + Eq + Copy>(values: &[T], key: impl Fn(T) -> K) -> Option<Codes> {
     let mut dictionary = Dictionary::new(values.len());
     let pays = dictionary_pays(values.len(), size_of::<T>(), |range| {
         dictionary.extend(values[range].iter().map(|value| key(*value)));
@@ -127,7 +127,16 @@ where
     // Most readers sort NaN last, and would skip its rows by a bound that leaves it out.
     let extremes = extremes.filter(|(min, max)| !is_nan(min) && !is_nan(max));
     let nans = if extremes.is_some() { 0 } else { values.iter().filter(|v| is_nan(v)).count() };
-    Ok(statistics(writer, extremes).with_nan_count(Some(nans as u64)).into())
+    // Spark takes the two zeros for equal in a filter, but not when it compares with a bound.
+    let signed = |bound: T, zero: T| if bound.into() == 0.0 { zero } else { bound };
+    let bounds =
+        extremes.map(|(min, max)| (signed(min, T::ZERO.neg_wrapping()), signed(max, T::ZERO)));
+    let pairs = extremes.zip(bounds);
+    Ok(statistics(writer, bounds)
+        .with_min_is_exact(pairs.is_some_and(|(real, bound)| real.0.is_eq(bound.0)))
+        .with_max_is_exact(pairs.is_some_and(|(real, bound)| real.1.is_eq(bound.1)))
+        .with_nan_count(Some(nans as u64))
+        .into())
 }
 
 /// Decimals as `width` big-endian bytes each.

@@ -1,7 +1,6 @@
 //! Encodings and statistics for text and bytes.
 
-use arrow::array::{Array, GenericByteArray};
-use arrow::datatypes::{ByteArrayType, DataType};
+use arrow::array::{Array, BinaryArray};
 use parquet::basic::Encoding;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -14,9 +13,10 @@ use crate::dictionary::{BytesDictionary, padded};
 const PAGE_BYTES: usize = 512 << 10;
 const MAX_BOUND_BYTES: usize = 64;
 
-pub(super) fn write<T: ByteArrayType<Offset = i32>>(
+pub(super) fn write(
     writer: &mut ChunkWriter,
-    values: &GenericByteArray<T>,
+    values: &BinaryArray,
+    is_text: bool,
 ) -> Result<Statistics> {
     let (data, offsets, rows) = (values.value_data(), values.value_offsets(), values.len());
     let span = |start: usize, end: usize| &data[offsets[start] as usize..offsets[end] as usize];
@@ -51,7 +51,6 @@ pub(super) fn write<T: ByteArrayType<Offset = i32>>(
         }
         extremes(data, offsets.windows(2))
     };
-    let is_text = T::DATA_TYPE == DataType::Utf8;
     let min = bounds.map(|(min, _)| prefix(min, is_text).to_vec().into());
     let max = bounds.map(|(_, max)| upper_bound(max, is_text).into());
     let is_whole = |value: Option<&[u8]>| value.is_some_and(|value| value.len() <= MAX_BOUND_BYTES);

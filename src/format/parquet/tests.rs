@@ -90,6 +90,11 @@ fn format(batch: &RecordBatch, legacy: bool, compression: Compression) -> Parque
     Parquet::new(&batch.schema(), &options).unwrap()
 }
 
+fn float(bound: Option<&[u8]>) -> Option<f64> {
+    let narrow = bound?.try_into().map(|bytes| f32::from_le_bytes(bytes).into());
+    narrow.or_else(|_| bound.unwrap().try_into().map(f64::from_le_bytes)).ok()
+}
+
 #[test]
 fn random_columns_read_back_with_the_stock_writers_statistics() {
     let mut met = BTreeSet::new();
@@ -114,8 +119,8 @@ fn random_columns_read_back_with_the_stock_writers_statistics() {
 
         let options = ArrowWriterOptions::new().with_parquet_schema(parquet.descriptor.clone());
         let mut stock =
-            ArrowWriter::try_new_with_options(Vec::new(), conformed.schema(), options).unwrap();
-        stock.write(&conformed).unwrap();
+            ArrowWriter::try_new_with_options(Vec::new(), parquet.stored.clone(), options).unwrap();
+        stock.write(&back).unwrap();
         let (_, stock) = read(&parquet, stock.into_inner().unwrap().into());
         let [ours, stock] = [&chunks[0], &stock[0]].map(|chunk| chunk.statistics().unwrap());
         assert_eq!(ours.null_count_opt(), stock.null_count_opt(), "seed {seed}");
@@ -126,6 +131,13 @@ fn random_columns_read_back_with_the_stock_writers_statistics() {
         );
         if ours.nan_count_opt() > Some(0) {
             assert_eq!((ours.min_bytes_opt(), ours.max_bytes_opt()), (None, None), "seed {seed}");
+            continue;
+        }
+        if batch.column(0).data_type().is_floating() {
+            let [min, max] = [ours.min_bytes_opt(), ours.max_bytes_opt()].map(float);
+            assert_eq!([min, max], [stock.min_bytes_opt(), stock.max_bytes_opt()].map(float));
+            assert!(min.is_none_or(|min| min != 0.0 || min.is_sign_negative()), "seed {seed}");
+            assert!(max.is_none_or(|max| max != 0.0 || max.is_sign_positive()), "seed {seed}");
             continue;
         }
         assert_eq!(ours.min_bytes_opt(), stock.min_bytes_opt(), "seed {seed}");

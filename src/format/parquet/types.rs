@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray, MapArray, StructArray,
+    Array, ArrayRef, AsArray, BinaryArray, FixedSizeBinaryArray, ListArray, MapArray, StructArray,
 };
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options};
@@ -28,6 +28,15 @@ impl Types {
     /// The stored schema. Every column is nullable, so that parts of one table always agree.
     pub fn schema(self, input: &Schema, int96: bool) -> Result<SchemaRef> {
         Ok(Arc::new(Schema::new(self.fields(input.fields(), int96)?)))
+    }
+
+    /// The same schema with its top-level text as bytes.
+    pub fn text_as_bytes(schema: &Schema) -> SchemaRef {
+        let field = |field: &FieldRef| match field.data_type() {
+            DataType::Utf8 => Arc::new(Field::new(field.name(), DataType::Binary, true)),
+            _ => field.clone(),
+        };
+        Arc::new(Schema::new(schema.fields().iter().map(field).collect::<Fields>()))
     }
 
     fn fields(self, fields: &Fields, int96: bool) -> Result<Fields> {
@@ -104,6 +113,8 @@ impl Types {
             (RunEndEncoded(_, values), _) => {
                 self.convert(&cast(array, values.data_type())?, stored)
             }
+            (Utf8, Binary) => Ok(Arc::new(BinaryArray::from(array.as_string::<i32>().clone()))),
+            (LargeUtf8 | Utf8View, Binary) => self.convert(&checked_cast(array, &Utf8)?, stored),
             (Timestamp(unit, _), _) => self.timestamps(array, *unit, stored),
             (Date64, _) => {
                 let days = divide(array, 86_400_000, false).map_err(|_| {

@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 /// Batches are sorted together until they have this many rows, and this many for each partition.
 const MIN_RUN_ROWS: usize = 2048;
-const MIN_SLICE_ROWS: usize = 24;
+const MIN_SLICE_ROWS: usize = 64;
 
 /// What one turn brings.
 #[derive(Debug, Default)]
@@ -109,8 +109,8 @@ impl Buffer {
 
     /// Takes a turn's rows, and lets in all that waited for it.
     pub fn pass(&self, turn: u64, delivery: Delivery) {
-        let size = |routed: &Routed| routed.batch.get_array_memory_size();
-        let bytes = delivery.rows.iter().map(size).sum::<usize>() + delivery.rejects.len();
+        let bytes =
+            delivery.rows.iter().map(|rows| rows.bytes).sum::<usize>() + delivery.rejects.len();
         let mut intake = self.intake.lock();
         intake.early_bytes += bytes;
         intake.order.push(turn, (delivery, bytes));
@@ -135,8 +135,7 @@ impl Buffer {
             let (group, rows) = (&mut intake.group, routed.batch.num_rows());
             self.staging.count(rows);
             group.rows += rows;
-            group.bytes +=
-                routed.batch.get_array_memory_size() + 64 * routed.routes.directories.len();
+            group.bytes += routed.bytes;
             group.partitions = group.partitions.max(routed.routes.directories.len());
             group.batches.push(routed);
             let max_bytes = (self.staging.memory / 32).min(self.staging.roll_size as usize);

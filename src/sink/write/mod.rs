@@ -31,6 +31,9 @@ use crate::{Error, Result};
 /// [`Writer::write`] cuts larger batches, so that each stays in one core's cache.
 const TASK_ROWS: usize = 16 << 10;
 
+/// About what an Arrow array costs before its first value.
+const ARRAY_BYTES: usize = 256;
+
 /// Takes batches from any number of threads, and gives one file for each partition at each
 /// checkpoint. Its clones share the rows.
 #[derive(Debug, Clone)]
@@ -59,6 +62,7 @@ pub struct Routed {
     routes: Routes,
     plan: Arc<Plan>,
     at: Micros,
+    bytes: usize,
 }
 
 /// A place in the order of the output. Dropping it writes nothing.
@@ -83,7 +87,8 @@ pub struct Cut {
 impl Writer {
     pub(super) fn new(staging: Arc<Staging>, plan: Option<Arc<Plan>>) -> Self {
         let open = Open { earlier: Vec::new(), current: Buffer::new(&staging, plan), cuts: 0 };
-        let tasks = Arc::new(Semaphore::new(staging.threads));
+        // The spare task keeps a core busy while the caller is being woken.
+        let tasks = Arc::new(Semaphore::new(staging.threads + usize::from(staging.threads > 1)));
         Self(Arc::new(Shared { staging, open: Mutex::new(open), tasks }))
     }
 
@@ -110,7 +115,10 @@ impl Writer {
         let plan = self.current().plan.clone();
         let plan = plan.ok_or_else(|| Error::bad_config("the sink has no columns yet"))?;
         let (batch, routes) = plan.route(batch, at)?;
-        Ok(Routed { batch, routes, plan, at })
+        // A slice of a caller's large array must not count as all of it.
+        let sizes = batch.columns().iter().map(|column| gather::used_bytes(column) + ARRAY_BYTES);
+        let bytes = sizes.sum::<usize>() + 4 * routes.rows.len() + 64 * routes.directories.len();
+        Ok(Routed { batch, routes, plan, at, bytes })
     }
 
     /// Takes the next place in the order of the output.

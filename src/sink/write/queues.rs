@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::ARRAY_BYTES;
 use super::in_order::InOrder;
 use super::part::{Partition, Staging};
 use super::plan::Plan;
@@ -14,9 +15,6 @@ use super::run::{Rows, Run, Sorted, Waiting};
 use crate::Result;
 use crate::clock::Micros;
 use crate::memory::{Gauge, Share, Spill};
-
-/// About what an Arrow array costs before its first value.
-const ARRAY_BYTES: usize = 256;
 
 /// When a partition's rows are encoded. For Parquet, that makes a row group.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +30,10 @@ struct Thresholds {
 }
 
 impl Thresholds {
+    fn is_fair(&self, queue: &Queue) -> bool {
+        queue.rows >= self.fair.0 || queue.bytes >= self.fair.1
+    }
+
     fn new(staging: &Staging, plan: &Plan) -> Self {
         // While one buffer is being closed the next one fills, so each gets under half.
         let budget = staging.memory / 8 * 3;
@@ -43,8 +45,11 @@ impl Thresholds {
                 fair: (1 << 10, 64 << 10),
             };
         }
+        // More memory buys larger row groups: 65,536 rows by default.
+        let good =
+            ((staging.memory >> 13).clamp(32 << 10, 1 << 20), (staging.memory >> 7).min(32 << 20));
         let full_bytes = (64 << 20).min(budget / 3).min(staging.roll_size as usize / 2);
-        Self { budget, full_bytes, good: (128 << 10, 8 << 20), fair: (16 << 10, 4 << 20) }
+        Self { budget, full_bytes, good, fair: (good.0 / 6, good.1) }
     }
 }
 
@@ -100,10 +105,10 @@ impl Task {
             }
             Self::Relocate { cell, share } => {
                 let mut cell = cell.lock();
-                if let Some(batch) = Rows::collect(std::mem::take(&mut cell), spill)?.copy()? {
+                if let Some(arrays) = Rows::collect(std::mem::take(&mut cell), spill)?.copy()? {
                     cell.push(match share {
-                        Some(_) => Waiting::whole(batch, share),
-                        None => Waiting::spill(&batch, spill)?,
+                        Some(_) => Waiting::whole(arrays, share),
+                        None => Waiting::spill(arrays, spill)?,
                     });
                 }
                 Ok(false)
@@ -147,17 +152,29 @@ impl Queues {
         self.order.push(number, run);
         while let Some(run) = self.order.pop() {
             self.add(run);
-            // A run lives until its last slice is encoded, so a rare partition can pin many.
-            let (held, budget) = (self.runs.get(), self.thresholds.budget);
-            if held >= budget || (held >= budget / 6 && held / 4 > self.needed_bytes) {
+            if self.should_free_runs() {
                 self.free_runs();
             }
         }
     }
 
-    fn add(&mut self, Sorted { batch, bytes, ranges, arrived }: Sorted) {
+    fn should_free_runs(&self) -> bool {
+        let (held, budget) = (self.runs.get(), self.thresholds.budget);
+        // A run lives until its last slice is encoded, so a rare partition can pin many.
+        let is_mostly_pinned = || held / 4 > self.needed_bytes;
+        // Memory that is used again is faster than fresh memory, so take no more than is needed.
+        let is_mostly_fair = || {
+            let short = self.queues.values().filter(|queue| !self.thresholds.is_fair(queue));
+            short.map(|queue| queue.memory_bytes).sum::<usize>() < held / 8
+        };
+        held >= budget
+            || (held >= budget / 8 && is_mostly_pinned())
+            || (held >= budget / 2 && is_mostly_fair())
+    }
+
+    fn add(&mut self, Sorted { columns, bytes, ranges, arrived }: Sorted) {
         let share = self.runs.add(bytes + ranges.len() * 2 * size_of::<Waiting>());
-        let run = Arc::new(Run { batch, _share: Some(share) });
+        let run = Arc::new(Run { columns, _share: Some(share) });
         let Thresholds { full_bytes, good, .. } = self.thresholds;
         for (directory, rows, bytes) in ranges {
             let queue = self.queues.entry_ref(&directory.path).or_insert_with(|| Queue {
@@ -191,20 +208,19 @@ impl Queues {
 
     /// Empties all runs. Long queues are encoded; the shortest stay in memory, and the rest spill.
     fn free_runs(&mut self) {
-        let Thresholds { budget, fair, .. } = self.thresholds;
+        let (thresholds, budget) = (self.thresholds, self.thresholds.budget);
         let overhead = ARRAY_BYTES * self.plan.layout.columns.fields().len();
         let mut queues: Vec<_> =
             self.queues.iter_mut().filter(|(_, q)| q.memory_bytes > 0).collect();
         queues.sort_unstable_by_key(|(path, queue)| (Reverse(queue.memory_bytes), *path));
-        let is_fair = |queue: &Queue| queue.rows >= fair.0 || queue.bytes >= fair.1;
-        let short = queues.iter().filter(|(_, queue)| !is_fair(queue));
+        let short = queues.iter().filter(|(_, queue)| !thresholds.is_fair(queue));
         let mut short_bytes: usize = short.map(|(_, queue)| queue.memory_bytes + overhead).sum();
         let room = if short_bytes <= budget / 3 { short_bytes } else { budget / 16 };
 
         (self.runs, self.needed_bytes) = (Gauge::default(), 0);
         for (_, queue) in queues {
             let bytes = queue.memory_bytes + overhead;
-            self.tasks.push_back(if is_fair(queue) {
+            self.tasks.push_back(if thresholds.is_fair(queue) {
                 queue.encode()
             } else if short_bytes > room {
                 short_bytes -= bytes;
