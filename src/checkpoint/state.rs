@@ -105,7 +105,7 @@ impl SavedState {
                 retry(tries, || store.put(&name, value.clone().into())).await
             })
             .await?;
-            
+            store.sync(SIDE_FILES).await?;
         }
         Ok(Self { values, stored })
     }
