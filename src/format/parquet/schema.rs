@@ -27,11 +27,15 @@ pub(super) fn describe(
         .set_compression(codec(compression))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true);
-    // INT96 has no agreed order, and its bytes pass for fixed-length ones only when plain.
-    for leaf in descriptor.columns().iter().filter(|leaf| leaf.physical_type() == Physical::INT96) {
-        properties = properties
-            .set_column_dictionary_enabled(leaf.path().clone(), false)
-            .set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
+    for leaf in descriptor.columns() {
+        // INT96 has no agreed order, and its bytes pass for fixed-length ones only when plain.
+        let is_int96 = leaf.physical_type() == Physical::INT96;
+        // The stock bounds of floats leave out NaN and the other zero, so Spark would skip rows.
+        if is_int96 || matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
+            properties = properties
+                .set_column_dictionary_enabled(leaf.path().clone(), !is_int96)
+                .set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
+        }
     }
     Ok((descriptor, Arc::new(properties.build())))
 }

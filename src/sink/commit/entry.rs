@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::COLUMNS_KEY;
 use crate::Result;
 use crate::catalog::Storage;
 use crate::checkpoint::{Log, SavedState, StoredState};
@@ -175,13 +176,25 @@ pub(in crate::sink) struct Loaded {
 
 impl Loaded {
     pub async fn read(store: &Store, tolerable_failures: u32) -> Result<Self> {
+        Self::read_values(store, tolerable_failures, |_| true).await
+    }
+
+    /// Leaves the caller's state, which may be large, unread.
+    pub async fn read_columns(store: &Store) -> Result<Self> {
+        Self::read_values(store, 0, |key| key == COLUMNS_KEY).await
+    }
+
+    async fn read_values(
+        store: &Store,
+        tolerable_failures: u32,
+        wanted: fn(&str) -> bool,
+    ) -> Result<Self> {
         loop {
             let (log, entry) = Log::read::<Entry>(store, tolerable_failures).await?;
             let load = |binding: Option<&Binding>| {
-                SavedState::load(
-                    store,
-                    binding.map(|binding| binding.state.clone()).unwrap_or_default(),
-                )
+                let mut state = binding.map(|binding| binding.state.clone()).unwrap_or_default();
+                state.retain(|key, _| wanted(key));
+                SavedState::load(store, state)
             };
             let committed = load(entry.as_ref().and_then(|entry| entry.committed.as_ref()));
             let draft = load(entry.as_ref().and_then(|entry| Some(&entry.draft.as_ref()?.binding)));

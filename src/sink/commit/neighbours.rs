@@ -12,7 +12,7 @@ use crate::clock::Micros;
 use crate::sink::FileSink;
 use crate::sink::place::Place;
 use crate::store::join;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A user's job name cannot hold a dot.
 const ONCE: &str = "once.";
@@ -37,19 +37,38 @@ pub(super) struct Neighbour {
     /// None if its log is elsewhere, or has not begun.
     entry: Option<Entry>,
     layout: Option<TableLayout>,
+    /// Also true if that cannot be ruled out, because its log cannot be read.
     is_running: bool,
     has_staged: bool,
 }
 
 impl Neighbour {
     async fn read(place: Place, location: &str) -> Result<Self> {
-        let Loaded { entry, committed, .. } = Loaded::read(&place.state, 0).await?;
-        let binding = entry.as_ref().and_then(|entry| entry.committed.as_ref());
-        let layout = binding.map(|binding| identity::layout(binding, &committed.values, location));
+        // Asked twice, because the job may begin or end while its log is read.
+        let was_running = place.is_locked().await?;
+        let (entry, layout) = match Loaded::read_columns(&place.state).await {
+            Ok(Loaded { entry, committed, .. }) => {
+                let binding = entry.as_ref().and_then(|entry| entry.committed.as_ref());
+                let layout =
+                    binding.map(|found| identity::layout(found, &committed.values, location));
+                (entry, layout.transpose()?.flatten())
+            }
+            // Another job's damage, or its later format, is no reason to stop this one.
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                return Ok(Self {
+                    place,
+                    entry: None,
+                    layout: None,
+                    is_running: true,
+                    has_staged: true,
+                });
+            }
+            Err(error) => return Err(error),
+        };
         Ok(Self {
-            layout: layout.transpose()?.flatten(),
+            layout,
             entry,
-            is_running: place.is_locked().await?,
+            is_running: was_running || place.is_locked().await?,
             has_staged: !place.staged_names().await?.is_empty(),
             place,
         })
@@ -71,7 +90,8 @@ impl Neighbour {
             return false;
         };
         match self.place.output.local_path() {
-            Some(_) => !self.is_running && (self.entry.is_some() || now - seen > LOCAL_PATIENCE),
+            _ if self.is_running => false,
+            Some(_) => self.entry.is_some() || now - seen > LOCAL_PATIENCE,
             None => self.is_settled() || now - seen > REMOTE_PATIENCE,
         }
     }
