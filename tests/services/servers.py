@@ -84,6 +84,7 @@ def broker(data: Path, port: int) -> Command:
         "auto.create.topics.enable": "false",
         "log.dirs": data / "topics",
         "log.retention.ms": -1,
+        "log.retention.check.interval.ms": 5000,
         "log.cleaner.backoff.ms": 200,
         "log.cleaner.dedupe.buffer.size": 8 << 20,
         "log.segment.delete.delay.ms": 1000,

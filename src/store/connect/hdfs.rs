@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use futures::stream::{self, BoxStream, StreamExt};
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use hdfs_native_object_store::HdfsObjectStore;
@@ -186,8 +187,12 @@ impl fmt::Debug for Hdfs {
     }
 }
 
-async fn call<T>(path: &str, call: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
-    bounded(async { call.await.map_err(|error| convert(path, &error)) }).await
+fn call<T>(
+    path: &str,
+    call: impl Future<Output = hdfs_native::Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    // The client's futures are so large that a few nested copies overflow a thread's stack.
+    bounded(Box::pin(call).map_err(|error| convert(path, &error)))
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
