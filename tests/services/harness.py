@@ -7,8 +7,8 @@ run stop NAME...            and deletes their data
 run interrupt NAME SECONDS  kills one server, and starts it again on its data
 run serve NAME FOLDER       one server in the foreground
 
-NAME is minio, kafka (zookeeper, broker), hdfs (namenode, datanode), metastore or trino;
-`install` also takes spark. It needs Linux with apt, micromamba, a JDK 17 and Python 3.11.
+NAME is minio, azurite, kafka (zookeeper, broker), hdfs (namenode, datanode), metastore or trino;
+`install` also takes spark. It needs Linux with apt, micromamba, npm, a JDK 17 and Python 3.11.
 
 PARTWISE_SERVICES  where they are installed and keep their data [~/.cache/partwise-services]
 PARTWISE_KILLS     how many times each crash test kills its job [5]
@@ -38,7 +38,7 @@ def test(name_filter: str) -> int:
     names = [line.split()[0][:-1] for line in listed.splitlines() if line.startswith("servers::")]
     if not names:
         sys.exit(f"no test's name has {name_filter!r}")
-    with processes.running(["minio", "kafka", "hdfs", "metastore"]):
+    with processes.running(["minio", "azurite", "kafka", "hdfs", "metastore"]):
         # The tests mostly wait, so more of them run at once than there may be cores.
         command = [*cargo, "--", "--ignored", "--test-threads=4", "--exact", *names]
         environment = os.environ | {"PARTWISE_SERVICES": str(ROOT)}

@@ -1,4 +1,4 @@
-"""Fetches the servers from conda-forge, PyPI and Debian into a cache folder. Needs no root."""
+"""Fetches the servers from conda-forge, PyPI, npm and Debian into a cache folder. Needs no root."""
 
 import os
 import shutil
@@ -25,6 +25,11 @@ def spark(target: Path) -> None:
     """Spark, whose jars also hold the Hive metastore."""
     call(sys.executable, "-m", "venv", target)
     call(target / "bin/pip", "install", "-q", "pyspark==4.3.0")
+
+
+def azurite(target: Path) -> None:
+    """Microsoft's emulator of Azure Storage."""
+    call("npm", "install", "--silent", "--ignore-scripts", "--prefix", target, "azurite@3.35.0")
 
 
 def kafka(target: Path) -> None:
@@ -82,6 +87,7 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "jdk11": lambda target: conda(target, "openjdk=11"),
     "trino": lambda target: conda(target, "--no-deps", "trino-server=434"),
     "spark": spark,
+    "azurite": azurite,
     "kafka": kafka,
     "hdfs": hdfs,
 }

@@ -89,6 +89,7 @@ def launch(name: str) -> None:
         if pid_of(name) is None or time.monotonic() > deadline:
             sys.exit(f"{name} did not start:\n{(data / 'log').read_text(errors='replace')[-4000:]}")
         time.sleep(0.2)
+    server.furnish(server.port)
 
 
 def end(name: str, how: signal.Signals) -> None:

@@ -1,5 +1,10 @@
 """How each server is configured and launched. All listen on loopback only."""
 
+import base64
+import contextlib
+import email.utils
+import hmac
+import http.client
 import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,6 +29,8 @@ class Server:
     ready_line: str = ""
     #: What answers 200 when it is ready, likewise.
     ready_path: str = ""
+    #: What is left to do at its port once it is ready.
+    furnish: Callable[[int], None] = lambda _port: None
 
 
 def write_properties(file: Path, values: Mapping[str, object]) -> Path:
@@ -47,6 +54,37 @@ def minio(data: Path, port: int) -> Command:
     settings += ["MINIO_PROMETHEUS_AUTH_TYPE=public"]
     server: Command = [installed("minio") / "bin/minio", "server", "--address", f"{HOST}:{port}"]
     return ["env", *settings, *server, "--certs-dir", data / "certs", data / "disk"]
+
+
+def azurite(data: Path, port: int) -> Command:
+    account = f"AZURITE_ACCOUNTS=account:{base64.b64encode(b'testsecret').decode()}"
+    program = installed("azurite") / "node_modules/.bin/azurite-blob"
+    options = ["--silent", "--disableTelemetry", "--skipApiVersionCheck"]
+    return [
+        "env",
+        account,
+        program,
+        *options,
+        "--blobHost",
+        HOST,
+        "--blobPort",
+        str(port),
+        "-l",
+        data,
+    ]
+
+
+def create_container(port: int) -> None:
+    headers = {"x-ms-date": email.utils.formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+    # Shared Key signs the method, eleven standard headers that are empty here, and then these.
+    signed = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
+    signed += ["/account/account/test", "restype:container"]
+    signature = base64.b64encode(hmac.digest(b"testsecret", "\n".join(signed).encode(), "sha256"))
+    headers["authorization"] = f"SharedKey account:{signature.decode()}"
+    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=30)) as connection:
+        connection.request("PUT", "/account/test?restype=container", headers=headers)
+        if (status := connection.getresponse().status) not in (201, 409):
+            raise SystemExit(f"Azurite refused the container: {status}")
 
 
 def kafka_java(*arguments: str | Path) -> Command:
@@ -106,6 +144,8 @@ def hadoop_java(data: Path, main: str) -> Command:
         "dfs.heartbeat.interval": 1,
         "dfs.namenode.http-address": f"{HOST}:0",
         "dfs.namenode.safemode.extension": 0,
+        # Otherwise closing a file often takes a second try, half a second later.
+        "dfs.namenode.file.close.num-committed-allowed": 1,
         "dfs.namenode.metrics.logger.period.seconds": 0,
         "dfs.datanode.hostname": HOST,
         "dfs.datanode.address": f"{HOST}:{port}",
@@ -186,6 +226,7 @@ def trino(data: Path, port: int) -> Command:
 
 SERVERS = {
     "minio": Server(minio, 19000, ("minio",), ready_path="/minio/health/cluster"),
+    "azurite": Server(azurite, 19100, ("azurite",), furnish=create_container),
     "zookeeper": Server(zookeeper, 12181, ("jdk11", "kafka")),
     "broker": Server(broker, 19092, ("jdk11", "kafka"), ready_line="KafkaServer id=1] started"),
     "namenode": Server(namenode, 18020, ("hdfs",), ready_line="NameNode RPC up"),
