@@ -1,0 +1,210 @@
+//! The commands that only look: `schema`, `status` and `ddl`.
+
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use chrono::DateTime;
+use partwise::arrow::array::RecordBatch;
+use partwise::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use partwise::arrow::util::pretty::pretty_format_batches;
+use partwise::checkpoint::State;
+use partwise::job::SavedProgress;
+use partwise::metrics::{counted, describe_windows};
+use partwise::sink::{FileSink, JobStatus, Phase, SinkOptions};
+use partwise::source::{Next, Source};
+use partwise::{Error, Result};
+use serde_json::{Value, json};
+
+use crate::flags::{Ddl, Existing, Schema, Status};
+use crate::{print, progress};
+
+const FIRST_ROWS: usize = 10;
+
+pub async fn schema(Schema { input, store_options }: Schema) -> Result<()> {
+    let mut source = input.source("schema", &store_options, None)?;
+    tokio::task::spawn_blocking(move || {
+        source.settle_types();
+        let (schema, rows) = first_rows(&mut *source)?;
+        source.describe().iter().try_for_each(print)?;
+        if schema.fields().is_empty() {
+            return print("no columns: the input has no rows");
+        }
+        print(format_args!("\n{}:", counted(schema.fields().len() as u64, "column")))?;
+        let width = schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
+        for field in schema.fields() {
+            print(format_args!("  {:width$}  {}", field.name(), sql_type(field.data_type())))?;
+        }
+        match rows {
+            Some(rows) => print(format_args!("\n{}", pretty_format_batches(&[rows])?)),
+            None => Ok(()),
+        }
+    })
+    .await?
+}
+
+/// The columns that `*` stands for, and some rows if any come soon.
+fn first_rows(source: &mut dyn Source) -> Result<(SchemaRef, Option<RecordBatch>)> {
+    let (mut schema, began) = (source.open(&State::new())?, Instant::now());
+    loop {
+        let visible = Vec::from_iter(0..schema.fields().len().saturating_sub(source.metadata_columns().len()));
+        let rows = match source.poll(Duration::from_millis(100))? {
+            Next::Chunk(chunk) => {
+                let decoded = chunk.decode(&visible)?;
+                for row in decoded.bad_rows.into_iter().take(3) {
+                    progress::say(format_args!("notice: a bad row: {}", row.into_error()));
+                }
+                if decoded.batch.num_rows() == 0 {
+                    continue;
+                }
+                Some(decoded.batch.slice(0, decoded.batch.num_rows().min(FIRST_ROWS)))
+            }
+            Next::Schema(known) => {
+                schema = known;
+                continue;
+            }
+            Next::Pending => continue,
+            Next::CaughtUp if !source.is_replayable() || began.elapsed().as_secs() < 3 => continue,
+            _ => None,
+        };
+        return Ok((schema.project(&visible)?.into(), rows));
+    }
+}
+
+/// A type as `--schema` would name it.
+fn sql_type(data_type: &DataType) -> String {
+    use DataType::*;
+    match data_type {
+        Boolean => "BOOLEAN".into(),
+        Int8 => "TINYINT".into(),
+        Int16 => "SMALLINT".into(),
+        Int32 => "INT".into(),
+        Int64 => "BIGINT".into(),
+        Float32 => "FLOAT".into(),
+        Float64 => "DOUBLE".into(),
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => format!("DECIMAL({p},{s})"),
+        Utf8 | LargeUtf8 | Utf8View => "STRING".into(),
+        Binary | LargeBinary | BinaryView => "BINARY".into(),
+        Date32 | Date64 => "DATE".into(),
+        Time32(_) | Time64(_) => "TIME".into(),
+        Timestamp(unit, zone) => {
+            let digits = if *unit == TimeUnit::Nanosecond { "(9)" } else { "" };
+            format!("TIMESTAMP{digits}{}", if zone.is_some() { " WITH TIME ZONE" } else { "" })
+        }
+        List(item) | LargeList(item) => format!("ARRAY<{}>", sql_type(item.data_type())),
+        Struct(fields) => {
+            let fields = fields.iter().map(|f| format!("{} {}", f.name(), sql_type(f.data_type())));
+            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
+        }
+        Dictionary(_, values) => sql_type(values),
+        other => other.to_string(),
+    }
+}
+
+impl Existing {
+    fn sink(&self) -> Result<FileSink> {
+        let mut options = SinkOptions::default();
+        options.job = self.job.clone().unwrap_or(options.job);
+        (options.state, options.store_options) = (self.state.clone(), self.store_options.clone());
+        FileSink::new(&self.output, options)
+    }
+
+    fn unknown(&self, what: &str) -> Error {
+        Error::conflict(format!("{} has no {what}", self.output))
+            .with_help("give the output as it was given to partwise run, with the same --state and --job")
+    }
+}
+
+pub async fn status(Status { json, existing }: Status) -> Result<()> {
+    let mut jobs = existing.sink()?.status().await?;
+    jobs.retain(|job| existing.job.as_ref().is_none_or(|name| *name == job.job));
+    if jobs.is_empty() {
+        return Err(existing.unknown("state of a partwise job"));
+    }
+    let jobs = jobs.iter().map(|job| Ok((job, SavedProgress::read(&job.state)?)));
+    let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
+    if json {
+        let jobs: Vec<_> = jobs.iter().map(|(job, progress)| as_json(job, progress)).collect();
+        return print(format_args!("{:#}", json!({ "jobs": jobs })));
+    }
+    print(jobs.iter().map(|(job, progress)| as_text(job, progress)).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn time(micros: Option<i64>) -> Option<DateTime<chrono::Utc>> {
+    micros.and_then(DateTime::from_timestamp_micros)
+}
+
+/// Each value of a position as JSON if it is that, else as text, else only its size.
+fn position(progress: &SavedProgress) -> serde_json::Map<String, Value> {
+    let value = |bytes: &[u8]| match (serde_json::from_slice(bytes), std::str::from_utf8(bytes)) {
+        (Ok(value), _) => value,
+        (_, Ok(text)) if !text.contains('\0') => text.into(),
+        _ => json!({ "bytes": bytes.len() }),
+    };
+    progress.position.iter().map(|(name, bytes)| (name.clone(), value(bytes))).collect()
+}
+
+fn as_json(job: &JobStatus, progress: &SavedProgress) -> Value {
+    let mut value = json!(job);
+    value["committed_at"] = json!(time(job.committed_at));
+    value["position"] = position(progress).into();
+    value["watermark"] = json!(time(progress.watermark));
+    value["open_windows"] = progress.open_windows.into();
+    value["waits_for"] = waits_for(job, progress).into();
+    value
+}
+
+fn as_text(job: &JobStatus, progress: &SavedProgress) -> String {
+    let phase = match (job.phase, job.is_running) {
+        (_, Some(true)) => "running",
+        (Phase::Running, None) => "running or interrupted",
+        _ if job.has_draft => "interrupted",
+        (Phase::Running, _) => "interrupted",
+        (Phase::Stopped, _) => "stopped",
+        (Phase::Finished, _) => "finished",
+    };
+    let at = time(job.committed_at).map(|at| format!(", committed at {}", at.format("%F %T UTC")));
+    let (finished, size) = (job.finished, ByteSize(job.finished.bytes).display().si());
+    let mut lines = vec![
+        ("checkpoint", format!("{}{}", job.checkpoint, at.unwrap_or_default())),
+        ("finished", format!("{} in {} ({size})", counted(finished.rows, "row"), counted(finished.parts, "part"))),
+        ("pending", format!("{} in {}", counted(job.pending_rows, "row"), counted(job.pending_parts, "file"))),
+        ("in progress", counted(job.in_progress_parts, "file")),
+    ];
+    lines.extend((finished.rejected > 0).then(|| ("rejected", counted(finished.rejected, "row"))));
+    let windows = describe_windows(progress.open_windows, progress.watermark);
+    lines.extend((!windows.is_empty()).then_some(("event time", windows)));
+    lines.extend(job.identity.iter().map(|(name, value)| (name.as_str(), value.clone())));
+    let position = position(progress);
+    for (name, value) in position.iter().take(5) {
+        let text = value.to_string();
+        let shown: String = text.chars().take(300).collect();
+        let more = if shown.len() < text.len() { "... (--json has all)" } else { "" };
+        lines.push(("position", format!("{name}: {shown}{more}")));
+    }
+    lines.extend(waits_for(job, progress).into_iter().map(|what| ("waits for", what)));
+    let lines = lines.iter().map(|(name, value)| format!("\n  {:12} {value}", format!("{name}:")));
+    format!("job {}: {phase}{}", job.job, lines.collect::<String>())
+}
+
+fn waits_for(job: &JobStatus, progress: &SavedProgress) -> Vec<String> {
+    let is_unfinished = job.phase == Phase::Running || job.has_draft;
+    let partitions = |all: &[String]| counted(all.len() as u64, "partition");
+    let reasons = [
+        (is_unfinished && job.is_running == Some(false), "the same command to be run again".into()),
+        (job.has_draft, "the end of the input, to publish all rows together".into()),
+        (job.pending_rows > 0 && !job.has_draft, format!("the parts of {} to roll", counted(job.pending_rows, "row"))),
+        (progress.open_windows > 0, format!("the watermark to pass {}", counted(progress.open_windows, "open window"))),
+        (!job.open_partitions.is_empty(), format!("{} to be complete", partitions(&job.open_partitions))),
+        (!job.unregistered_partitions.is_empty(), format!("the metastore to take {}", partitions(&job.unregistered_partitions))),
+    ];
+    reasons.into_iter().filter_map(|(holds, what): (bool, String)| holds.then_some(what)).collect()
+}
+
+pub async fn ddl(Ddl { table, existing }: Ddl) -> Result<()> {
+    let layout = existing.sink()?.layout().await?.ok_or_else(|| existing.unknown("table that partwise wrote"))?;
+    let table = table.unwrap_or_else(|| {
+        let folder = layout.location.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        folder.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    });
+    print(partwise::catalog::ddl(&layout, &table)?.trim_end())
+}
