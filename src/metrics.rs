@@ -76,9 +76,17 @@ impl Report {
             ("restarts_total", "Restarts after passing faults", count(self.restarts)),
             ("rows_held", "Rows of the result that are not visible yet", count(self.rows_held)),
             ("open_windows", "Windows that have not been written", count(self.open_windows)),
-            ("checkpoint_age_seconds", "Time since the last checkpoint", seconds(self.checkpoint_age)),
+            (
+                "checkpoint_age_seconds",
+                "Time since the last checkpoint",
+                seconds(self.checkpoint_age),
+            ),
             ("checkpoint_duration_seconds", "Time that it took", seconds(self.checkpoint_duration)),
-            ("watermark_seconds", "The watermark, since 1970", self.watermark.map(|w| w as f64 / 1e6)),
+            (
+                "watermark_seconds",
+                "The watermark, since 1970",
+                self.watermark.map(|w| w as f64 / 1e6),
+            ),
             ("lag", "Unread bytes of files or records of topics", self.lag.and_then(count)),
         ];
         // Prometheus sets `job` itself.
@@ -142,7 +150,10 @@ pub async fn serve(listener: TcpListener, text: impl Fn() -> String + Clone + Se
         }
         match listener.accept().await {
             Ok((client, _)) => {
-                clients.spawn(tokio::time::timeout(Duration::from_secs(10), answer(client, text.clone())));
+                clients.spawn(tokio::time::timeout(
+                    Duration::from_secs(10),
+                    answer(client, text.clone()),
+                ));
             }
             // Such as too many open files, which may pass.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -156,7 +167,8 @@ async fn answer(mut client: TcpStream, text: impl Fn() -> String) -> std::io::Re
     while lines.next_line().await?.is_some_and(|line| !line.is_empty()) {}
     let body = text();
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8";
-    let response = format!("{head}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len());
+    let response =
+        format!("{head}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len());
     client.write_all(response.as_bytes()).await?;
     client.shutdown().await
 }

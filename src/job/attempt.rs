@@ -41,7 +41,8 @@ impl Job {
         let sink = &self.sink_options;
         let windowing = self.options.windowing(sink.time_zone)?;
         let needs_time = self.sink.as_ref().is_some_and(|sink| sink.needs_time());
-        let of_source = || self.source.lock().event_time_column().filter(|_| needs_time || windowing.is_some());
+        let of_source =
+            || self.source.lock().event_time_column().filter(|_| needs_time || windowing.is_some());
         Ok(Request {
             sql: self.options.sql.clone(),
             windowing,
@@ -60,9 +61,14 @@ impl Job {
     /// The job's share of what must not change between runs.
     fn identity(&self, request: &Request) -> Result<BTreeMap<String, String>> {
         let mut identity = BTreeMap::from([("query".into(), request.normal_sql()?)]);
-        identity.extend(request.windowing.map(|windowing| ("windows".into(), windowing.describe())));
+        identity
+            .extend(request.windowing.map(|windowing| ("windows".into(), windowing.describe())));
         if request.windowing.is_some() || request.needs_time {
-            let words = self.options.event_time.as_deref().map(|text| text.split_whitespace().collect::<String>());
+            let words = self
+                .options
+                .event_time
+                .as_deref()
+                .map(|text| text.split_whitespace().collect::<String>());
             identity.extend(words.map(|words| ("event time".into(), words)));
         }
         Ok(identity)
@@ -70,9 +76,15 @@ impl Job {
 
     /// The state that binds this run.
     fn committed(&self, saved: &Saved) -> State {
-        let overwrites = matches!(self.sink_options.mode, Some(Mode::Overwrite | Mode::OverwritePartitions));
+        let overwrites =
+            matches!(self.sink_options.mode, Some(Mode::Overwrite | Mode::OverwritePartitions));
         let starts_afresh = !self.is_replayable || (self.is_bounded && overwrites);
-        saved.committed.as_ref().filter(|_| !starts_afresh).map(|s| s.state.clone()).unwrap_or_default()
+        saved
+            .committed
+            .as_ref()
+            .filter(|_| !starts_afresh)
+            .map(|s| s.state.clone())
+            .unwrap_or_default()
     }
 
     async fn open_source(&self, state: &State) -> Result<SchemaRef> {
@@ -91,7 +103,9 @@ impl Job {
     async fn peek(&self) -> Result<Next> {
         while !self.shared.is_stopping() {
             match self.with_source(|source| source.poll(Duration::from_millis(100))).await? {
-                Next::Pending | Next::CaughtUp => tokio::time::sleep(Duration::from_millis(5)).await,
+                Next::Pending | Next::CaughtUp => {
+                    tokio::time::sleep(Duration::from_millis(5)).await
+                }
                 next => return Ok(next),
             }
         }
@@ -129,7 +143,12 @@ impl Job {
         if has_finished && !progress.inputs.is_empty() {
             self.check_more_input(&start.query)?;
         }
-        Ok(DryRun { inputs: progress.inputs, bytes: progress.bytes_total, deletes, schema: start.query.schema })
+        Ok(DryRun {
+            inputs: progress.inputs,
+            bytes: progress.bytes_total,
+            deletes,
+            schema: start.query.schema,
+        })
     }
 
     async fn saved(&self) -> Result<Saved> {
@@ -167,7 +186,9 @@ impl Job {
         if self.is_bounded && self.is_replayable && self.sink.is_some() {
             let undertaking = self.undertaking().await?;
             if let Some(saved) = saved.draft.filter(|draft| draft.identity == identity)
-                && Note::read(&saved.state)?.draft.is_some_and(|draft| draft.undertaking == undertaking)
+                && Note::read(&saved.state)?
+                    .draft
+                    .is_some_and(|draft| draft.undertaking == undertaking)
             {
                 (schema, state) = match self.open_source(&saved.state).await {
                     Ok(schema) => (schema, saved.state),
@@ -180,14 +201,21 @@ impl Job {
         let Some(sink) = &self.sink else { return self.read(start, None, None).await };
 
         let resume_draft = Note::read(&start.state)?.draft.is_some();
-        let opening = Opening { identity, resume_draft, is_stream: !self.is_bounded, cannot_replay: !self.is_replayable };
+        let opening = Opening {
+            identity,
+            resume_draft,
+            is_stream: !self.is_bounded,
+            cannot_replay: !self.is_replayable,
+        };
         let mut session = sink.open_with(start.query.schema.clone(), opening).await?;
         self.has_opened = true;
         let ending = self.resume(start, &mut session, draft).await;
         let summary = session.summary();
         let total = &mut self.published;
-        (total.rows, total.parts, total.bytes) = (total.rows + summary.rows, total.parts + summary.parts, total.bytes + summary.bytes);
-        (total.rejected, total.deleted) = (total.rejected + summary.rejected, total.deleted + summary.deleted);
+        (total.rows, total.parts, total.bytes) =
+            (total.rows + summary.rows, total.parts + summary.parts, total.bytes + summary.bytes);
+        (total.rejected, total.deleted) =
+            (total.rejected + summary.rejected, total.deleted + summary.deleted);
         // What cannot be cleared up now, the next attempt clears up.
         match &ending {
             Ok(Ending::Again) => session.discard().await?,
@@ -199,7 +227,12 @@ impl Job {
         ending
     }
 
-    async fn resume(&self, mut start: Start, session: &mut Session, undertaking: Option<String>) -> Result<Ending> {
+    async fn resume(
+        &self,
+        mut start: Start,
+        session: &mut Session,
+        undertaking: Option<String>,
+    ) -> Result<Ending> {
         // The old owner may have committed since its log was read, or the draft may be gone.
         if *session.state() != start.state {
             let (state, opened_with) = (session.state().clone(), start.query.schema);
@@ -217,7 +250,12 @@ impl Job {
         self.read(start, Some(session), draft).await
     }
 
-    async fn read(&self, start: Start, mut session: Option<&mut Session>, draft: Option<Draft>) -> Result<Ending> {
+    async fn read(
+        &self,
+        start: Start,
+        mut session: Option<&mut Session>,
+        draft: Option<Draft>,
+    ) -> Result<Ending> {
         let Start { state, request, query } = start;
         let note = Note::read(&state)?;
         let mut peeked = None;
@@ -228,14 +266,21 @@ impl Job {
                 let position = self.with_source(|source| source.position()).await?;
                 let mut state = note.with_position(&position);
                 query.save(&mut state)?;
-                session.checkpoint(session.writer().cut(), Checkpoint::new(CheckpointKind::End, state)).await?;
+                session
+                    .checkpoint(session.writer().cut(), Checkpoint::new(CheckpointKind::End, state))
+                    .await?;
                 return Ok(Ending::NothingNew);
             }
             self.check_more_input(&query)?;
             peeked = Some(next);
         }
-        if query.uses_arrival_time() && self.is_bounded && !self.has_warned.swap(true, std::sync::atomic::Ordering::Relaxed) {
-            tracing::warn!("there is no --event-time, so all rows have the time at which this run started");
+        if query.uses_arrival_time()
+            && self.is_bounded
+            && !self.has_warned.swap(true, std::sync::atomic::Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "there is no --event-time, so all rows have the time at which this run started"
+            );
         }
 
         let screen = self.screen(&query.schema)?;
@@ -251,18 +296,33 @@ impl Job {
             on_bad_row: self.options.on_bad_row,
             is_stream: request.is_stream,
             may_widen: self.is_bounded && self.is_replayable && screen.is_none(),
-            wait: (interval.unwrap_or(usual) / 5).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            wait: (interval.unwrap_or(usual) / 5)
+                .clamp(Duration::from_millis(1), Duration::from_millis(100)),
             delay: micros(self.options.max_delay),
             started: request.started,
-            closed_until: note.watermark.value.filter(|_| !note.has_ended && query.uses_event_time()),
+            closed_until: note
+                .watermark
+                .value
+                .filter(|_| !note.has_ended && query.uses_event_time()),
         };
         let rows_cut = self.shared.update(|report| {
             report.is_caught_up = false;
             report.rows_written
         });
         self.shared.timing.lock().rows_cut = rows_cut;
-        let output = Output::new(session.as_ref().map(|session| session.writer()), screen, self.shared.clone());
-        let work = Work::new(self.source.clone(), output, self.shared.clone(), manner, note.watermark, peeked);
+        let output = Output::new(
+            session.as_ref().map(|session| session.writer()),
+            screen,
+            self.shared.clone(),
+        );
+        let work = Work::new(
+            self.source.clone(),
+            output,
+            self.shared.clone(),
+            manner,
+            note.watermark,
+            peeked,
+        );
         let epochs = Epochs {
             options: &self.options,
             request,

@@ -59,7 +59,8 @@ impl Faults {
         self.found.dedup_by_key(|fault| fault.0);
         let is_fatal = self.policy == OnBadRow::Fail && bad.len() + self.found.len() > 0;
         if !is_fatal {
-            self.late.retain(|place| self.found.binary_search_by_key(place, |fault| fault.0).is_err());
+            self.late
+                .retain(|place| self.found.binary_search_by_key(place, |fault| fault.0).is_err());
             let reason = Error::bad_input("late: its window had closed");
             self.found.extend(self.late.iter().map(|&place| (place, reason.clone())));
             self.found.sort_by_key(|fault| fault.0);
@@ -67,7 +68,11 @@ impl Faults {
         if !self.found.is_empty() {
             let (places, reasons): (Vec<_>, Vec<_>) = self.found.into_iter().unzip();
             let rows = chunk.locate(&places).into_iter().zip(reasons);
-            bad.extend(rows.map(|(place, reason)| BadRow { place, column: None, reason: plain(reason) }));
+            bad.extend(rows.map(|(place, reason)| BadRow {
+                place,
+                column: None,
+                reason: plain(reason),
+            }));
         }
         bad.sort_by_key(|row| row.place.line);
         if is_fatal && !bad.is_empty() {
@@ -104,7 +109,8 @@ fn with_way_out(error: Error) -> Error {
 /// Takes out the names of the libraries through which an error came.
 fn plain(error: Error) -> Error {
     let noise = ["Arrow error: ", "Execution error: ", "Cast error: ", "Parser error: "];
-    let message = noise.iter().fold(error.message().to_owned(), |text, word| text.replace(word, ""));
+    let message =
+        noise.iter().fold(error.message().to_owned(), |text, word| text.replace(word, ""));
     let plain = Error::new(error.kind(), message);
     error.help().into_iter().fold(plain, Error::with_help)
 }

@@ -132,9 +132,13 @@ impl Epochs<'_> {
                 Halt::Schema(schema) => self.replan(&schema).await?,
                 Halt::Stop if is_stream => break CheckpointKind::Stop,
                 Halt::End | Halt::Stop => break CheckpointKind::End,
-                Halt::Paused if self.work.shared.is_stopping() && is_stream => break CheckpointKind::Stop,
+                Halt::Paused if self.work.shared.is_stopping() && is_stream => {
+                    break CheckpointKind::Stop;
+                }
                 Halt::Paused if self.work.shared.is_stopping() => return Err(interrupted()),
-                Halt::Paused if is_stream => sealed = Some(self.seal(CheckpointKind::Stream, false).await?),
+                Halt::Paused if is_stream => {
+                    sealed = Some(self.seal(CheckpointKind::Stream, false).await?)
+                }
                 Halt::Paused => sealed = Some(self.seal(CheckpointKind::Draft, false).await?),
             }
         };
@@ -176,7 +180,11 @@ impl Epochs<'_> {
                 break interrupted();
             }
             // Parts must roll at their size. No run takes up this draft, so it needs no barrier.
-            let sealed = self.sealed(Checkpoint::new(CheckpointKind::Draft, State::new()), State::new(), Instant::now());
+            let sealed = self.sealed(
+                Checkpoint::new(CheckpointKind::Draft, State::new()),
+                State::new(),
+                Instant::now(),
+            );
             if let Err(error) = self.commit(sealed).await {
                 break error;
             }
@@ -189,7 +197,9 @@ impl Epochs<'_> {
     /// Goes on with more columns.
     async fn replan(&mut self, schema: &SchemaRef) -> Result<()> {
         if self.query.rest.is_some() {
-            return Err(Error::bad_input("the input's columns changed under a query that needs all of it"));
+            return Err(Error::bad_input(
+                "the input's columns changed under a query that needs all of it",
+            ));
         }
         let hidden = self.work.source.lock().metadata_columns();
         let query = self.request.plan(schema, &hidden).await?;
@@ -197,8 +207,14 @@ impl Epochs<'_> {
         self.query.save(&mut state)?;
         query.restore(&state)?;
         if query.schema != self.query.schema {
-            self.session.iter_mut().try_for_each(|session| session.set_schema(query.schema.clone()))?;
-            self.work.output.screen.iter().try_for_each(|screen| screen.set_schema(&query.schema))?;
+            self.session
+                .iter_mut()
+                .try_for_each(|session| session.set_schema(query.schema.clone()))?;
+            self.work
+                .output
+                .screen
+                .iter()
+                .try_for_each(|screen| screen.set_schema(&query.schema))?;
         }
         self.query = Arc::new(query);
         Ok(())
@@ -217,9 +233,15 @@ impl Epochs<'_> {
             return value.max(ends.flatten().filter(|(first, _)| *first <= now).map(|_| now));
         }
         let is_quiet = |idle: &i64| {
-            self.work.shared.update(|report| report.is_caught_up) && now - *self.work.last_arrival.lock() >= *idle
+            self.work.shared.update(|report| report.is_caught_up)
+                && now - *self.work.last_arrival.lock() >= *idle
         };
-        let idle = self.options.close_when_idle.map(micros).filter(is_quiet).filter(|_| self.query.uses_event_time());
+        let idle = self
+            .options
+            .close_when_idle
+            .map(micros)
+            .filter(is_quiet)
+            .filter(|_| self.query.uses_event_time());
         let by_clock = idle.map(|idle| now - idle.min(self.work.manner.delay));
         value.max(match ends {
             // Going past the open windows would make the next rows of an old stream late.
@@ -233,13 +255,22 @@ impl Epochs<'_> {
         let (shared, output) = (&self.work.shared, &self.work.output);
         loop {
             let now = self.now();
-            let is_asked = shared.waiters.lock().as_ref().is_some_and(|waiters| !waiters.is_empty());
+            let is_asked =
+                shared.waiters.lock().as_ref().is_some_and(|waiters| !waiters.is_empty());
             if is_asked || shared.is_stopping() || output.is_unwanted() {
                 return;
             }
-            let is_urgent = output.is_full() || (self.request.is_stream && self.has_first_rows(now));
-            let wait = if is_urgent { Some(0) } else { self.interval.map(|i| left(self.pace.last_start, i, now)) };
-            let pause = self.pace.last_end.map_or(0, |end| left(end, self.options.checkpoint_min_pause, now));
+            let is_urgent =
+                output.is_full() || (self.request.is_stream && self.has_first_rows(now));
+            let wait = if is_urgent {
+                Some(0)
+            } else {
+                self.interval.map(|i| left(self.pace.last_start, i, now))
+            };
+            let pause = self
+                .pace
+                .last_end
+                .map_or(0, |end| left(end, self.options.checkpoint_min_pause, now));
             let wait = wait.map_or(TICK, |wait| Duration::from_micros(wait.max(pause) as u64));
             if wait.is_zero() && (is_urgent || self.pace.last_end.is_none_or(|end| now != end)) {
                 return;
@@ -262,8 +293,11 @@ impl Epochs<'_> {
     }
 
     fn report_time(&self, watermark: Option<Micros>) -> u64 {
-        let open_windows = self.query.windows().map_or(0, |windows| windows.count_open(watermark) as u64);
-        self.work.shared.update(|report| (report.watermark, report.open_windows) = (watermark, open_windows));
+        let open_windows =
+            self.query.windows().map_or(0, |windows| windows.count_open(watermark) as u64);
+        self.work
+            .shared
+            .update(|report| (report.watermark, report.open_windows) = (watermark, open_windows));
         open_windows
     }
 
@@ -294,7 +328,11 @@ impl Epochs<'_> {
                 query.save(&mut state)?;
             }
             let is_last = matches!(kind, CheckpointKind::Stop | CheckpointKind::End);
-            work.output.screen.iter().filter(|_| kind != CheckpointKind::Draft).try_for_each(|s| s.flush(is_last))?;
+            work.output
+                .screen
+                .iter()
+                .filter(|_| kind != CheckpointKind::Draft)
+                .try_for_each(|s| s.flush(is_last))?;
             Ok::<_, Error>((state, position))
         })
         .await??;
@@ -310,7 +348,8 @@ impl Epochs<'_> {
 
     fn sealed(&mut self, checkpoint: Checkpoint, position: State, began: Instant) -> Sealed {
         let shared = &self.work.shared;
-        let (rows_read, rows_written) = shared.update(|report| (report.rows_read, report.rows_written));
+        let (rows_read, rows_written) =
+            shared.update(|report| (report.rows_read, report.rows_written));
         self.pace.last_start = shared.clock.now();
         self.pace.has_cut_input |= rows_read > 0;
         self.pace.has_cut_output |= rows_written > 0;
@@ -344,7 +383,8 @@ impl Epochs<'_> {
             // Parts are published by the first checkpoint after they roll.
             timing.next_publication = self.interval.map(|interval| {
                 let (last, interval) = (self.pace.last_start, micros(interval).max(1));
-                let intervals = rolls_at.map_or(1, |at| (at.saturating_sub(last).max(1) - 1) / interval + 1);
+                let intervals =
+                    rolls_at.map_or(1, |at| (at.saturating_sub(last).max(1) - 1) / interval + 1);
                 last.saturating_add(interval.saturating_mul(intervals))
             });
         }

@@ -64,14 +64,17 @@ impl Shared {
     pub fn report(&self) -> Report {
         let mut report = self.report.lock().clone();
         let (timing, now) = (self.timing.lock(), self.clock.now());
-        let span = |from: Micros, to: Micros| Duration::from_micros(to.saturating_sub(from).max(0) as u64);
+        let span =
+            |from: Micros, to: Micros| Duration::from_micros(to.saturating_sub(from).max(0) as u64);
         report.checkpoint_age = span(timing.last_checkpoint, now);
         if let Some(stats) = &self.stats {
             report.rows_published = stats.rows_published.load(Ordering::Relaxed);
             report.bytes_published = stats.bytes_published.load(Ordering::Relaxed);
             report.parts_published = stats.parts_published.load(Ordering::Relaxed);
-            report.rows_held = timing.rows_held + report.rows_written.saturating_sub(timing.rows_cut);
-            report.visible_in = timing.next_publication.filter(|_| report.rows_held > 0).map(|at| span(now, at));
+            report.rows_held =
+                timing.rows_held + report.rows_written.saturating_sub(timing.rows_cut);
+            report.visible_in =
+                timing.next_publication.filter(|_| report.rows_held > 0).map(|at| span(now, at));
         }
         report
     }

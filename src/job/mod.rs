@@ -130,22 +130,33 @@ impl Job {
 
     /// A job that prints its rows and keeps no state: a table on a terminal, else CSV, unless
     /// `output` names a format.
-    pub fn printing(source: impl Into<Box<dyn Source>>, output: SinkOptions, options: JobOptions) -> Self {
+    pub fn printing(
+        source: impl Into<Box<dyn Source>>,
+        output: SinkOptions,
+        options: JobOptions,
+    ) -> Self {
         Self::with_output(source.into(), output, None, options)
     }
 
-    fn with_output(mut source: Box<dyn Source>, sink_options: SinkOptions, sink: Option<FileSink>, options: JobOptions) -> Self {
+    fn with_output(
+        mut source: Box<dyn Source>,
+        sink_options: SinkOptions,
+        sink: Option<FileSink>,
+        options: JobOptions,
+    ) -> Self {
         if sink.is_none() || options.print {
             // What has been printed cannot be taken back to start again with wider types.
             source.settle_types();
         }
-        let clock = sink.as_ref().map_or_else(|| Arc::new(SystemClock) as _, |sink| sink.clock().clone());
+        let clock =
+            sink.as_ref().map_or_else(|| Arc::new(SystemClock) as _, |sink| sink.clock().clone());
         let shared = Shared::new(clock, sink.as_ref().map(|sink| sink.stats().clone()));
         Self {
             is_bounded: source.is_bounded(),
             is_replayable: source.is_replayable(),
             source: Arc::new(Mutex::new(source)),
-            as_table: std::io::stdout().is_terminal() && (sink.is_some() || sink_options.format.format.is_none()),
+            as_table: std::io::stdout().is_terminal()
+                && (sink.is_some() || sink_options.format.format.is_none()),
             sink,
             sink_options,
             options,
@@ -205,7 +216,8 @@ impl Job {
                     self.shared.update(|report| *report = before);
                     continue;
                 }
-                Ok(Ending::Again) => Error::bad_input("the input's types keep changing").with_help("give them with --schema"),
+                Ok(Ending::Again) => Error::bad_input("the input's types keep changing")
+                    .with_help("give them with --schema"),
                 Err(error) => error,
             };
             // A stream's first checkpoint only confirms where it stands, and a draft that is not
@@ -215,13 +227,18 @@ impl Job {
             }
             // A job that has never been able to start is more likely mistyped than unlucky.
             let may_restart = error.is_passing() && self.has_opened && self.is_replayable;
-            if !may_restart || faults >= self.options.restart_attempts || self.shared.is_stopping() {
+            if !may_restart || faults >= self.options.restart_attempts || self.shared.is_stopping()
+            {
                 return Err(error);
             }
             faults += 1;
             self.shared.update(|report| report.restarts += 1);
             let (delay, most) = (self.options.restart_delay, self.options.restart_attempts);
-            tracing::warn!("{}; starting again in {} ({faults} of {most})", error.message(), humantime::format_duration(delay));
+            tracing::warn!(
+                "{}; starting again in {} ({faults} of {most})",
+                error.message(),
+                humantime::format_duration(delay)
+            );
             let stopped = async {
                 while !self.shared.is_stopping() {
                     self.shared.wake.notified().await;
@@ -235,7 +252,8 @@ impl Job {
 
     /// Says what became of a bounded job's rows, where that is certain.
     fn reassure(&self, error: Error) -> Error {
-        let is_certain = error.kind() == ErrorKind::BadInput || error.message() == epochs::interrupted().message();
+        let is_certain = error.kind() == ErrorKind::BadInput
+            || error.message() == epochs::interrupted().message();
         if !(is_certain && self.is_bounded && self.sink.is_some() && self.published.parts == 0) {
             return error;
         }
@@ -254,7 +272,9 @@ impl Job {
             let listener = TcpListener::bind(&address).await.map_err(|error| {
                 let is_mistyped = error.kind() == std::io::ErrorKind::InvalidInput;
                 let kind = if is_mistyped { ErrorKind::BadConfig } else { ErrorKind::Unavailable };
-                Error::wrap(kind, &error).context(format!("--metrics {given}")).with_help("give a free HOST:PORT, such as 127.0.0.1:9464")
+                Error::wrap(kind, &error)
+                    .context(format!("--metrics {given}"))
+                    .with_help("give a free HOST:PORT, such as 127.0.0.1:9464")
             })?;
             tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
             let (handle, name) = (self.handle(), self.sink_options.job.clone());
@@ -272,6 +292,9 @@ impl Drop for Job {
 
 impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Job").field("sink", &self.sink).field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Job")
+            .field("sink", &self.sink)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }

@@ -101,7 +101,9 @@ impl Default for JobOptions {
 
 impl JobOptions {
     /// Options from the command's names and values, such as `("window", "1m")`.
-    pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
+    pub fn from_pairs(
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self> {
         options::from_pairs(pairs)
     }
 
@@ -110,8 +112,9 @@ impl JobOptions {
             (None, None, None) => Ok(None),
             (Some(size), slide, None) => Windowing::fixed(size, slide, zone).map(Some),
             (None, None, Some(gap)) => Windowing::session(gap).map(Some),
-            _ => Err(Error::bad_config("these window options do not go together")
-                .with_help("give --window, with --slide if windows overlap; or give --session-gap")),
+            _ => Err(Error::bad_config("these window options do not go together").with_help(
+                "give --window, with --slide if windows overlap; or give --session-gap",
+            )),
         }
     }
 }

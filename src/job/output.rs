@@ -60,7 +60,10 @@ impl Output {
         let rows: usize = ready.iter().map(|ready| ready.rows).sum();
         if let (Some(screen), Some(ticket)) = (&self.screen, slot.ticket) {
             ticket.wait()?;
-            ready.iter_mut().filter_map(|ready| ready.shown.take()).try_for_each(|s| screen.show(s))?;
+            ready
+                .iter_mut()
+                .filter_map(|ready| ready.shown.take())
+                .try_for_each(|s| screen.show(s))?;
             ticket.pass();
         }
         match slot.turn {
@@ -68,7 +71,9 @@ impl Output {
                 if rejects.count > 0 {
                     turn.reject(rejects.lines, rejects.count);
                 }
-                turn.write(ready.into_iter().filter(|r| r.rows > 0).filter_map(|r| r.routed).collect())?;
+                turn.write(
+                    ready.into_iter().filter(|r| r.rows > 0).filter_map(|r| r.routed).collect(),
+                )?;
             }
             None => {
                 let lines = String::from_utf8_lossy(&rejects.lines);
@@ -92,7 +97,8 @@ impl Output {
 
     /// Whether the rows go only to a pipe that its reader has closed.
     pub fn is_unwanted(&self) -> bool {
-        self.writer.is_none() && self.screen.as_ref().is_some_and(|s| s.is_closed.load(Ordering::Relaxed))
+        self.writer.is_none()
+            && self.screen.as_ref().is_some_and(|s| s.is_closed.load(Ordering::Relaxed))
     }
 }
 
@@ -126,7 +132,8 @@ impl Screen {
     pub fn set_schema(&self, schema: &SchemaRef) -> Result<()> {
         if !schema.fields().is_empty() {
             self.flush(false)?;
-            let printer = (!self.as_table).then(|| Printer::new(&self.format, schema)).transpose()?;
+            let printer =
+                (!self.as_table).then(|| Printer::new(&self.format, schema)).transpose()?;
             *self.columns.write() = Some((schema.clone(), printer));
             self.waiting.lock().has_header = false;
         }
@@ -170,7 +177,10 @@ impl Screen {
         let had_header = std::mem::replace(&mut waiting.has_header, true);
         match &*self.columns.read() {
             Some((schema, None)) => {
-                let table = pretty_format_batches_with_schema(schema.clone(), &std::mem::take(&mut waiting.table))?;
+                let table = pretty_format_batches_with_schema(
+                    schema.clone(),
+                    &std::mem::take(&mut waiting.table),
+                )?;
                 self.print(format!("{table}\n").as_bytes())
             }
             Some((_, Some(printer))) if !had_header => self.print(&printer.header()),

@@ -19,11 +19,18 @@ impl Work {
         let Some(closing) = query.windows().and_then(|windows| windows.close(until)) else {
             return Ok(());
         };
-        let (threads, query, pieces) = (self.manner.threads.min(closing.pieces()), query.clone(), Mutex::new(0..closing.pieces()));
+        let (threads, query, pieces) = (
+            self.manner.threads.min(closing.pieces()),
+            query.clone(),
+            Mutex::new(0..closing.pieces()),
+        );
         self.in_parallel(threads, move |work| {
             let mut pieces = pieces.lock();
-            let (Some(piece), Some(windows)) = (pieces.next(), query.windows()) else { return Ok(false) };
-            let (turn, slot) = (work.state_order.ticket(), query.rest.is_none().then(|| work.output.slot()));
+            let (Some(piece), Some(windows)) = (pieces.next(), query.windows()) else {
+                return Ok(false);
+            };
+            let (turn, slot) =
+                (work.state_order.ticket(), query.rest.is_none().then(|| work.output.slot()));
             drop(pieces);
             let write = || {
                 let rows = windows.finish(&closing, piece)?;
@@ -53,11 +60,14 @@ impl Work {
         let Some(rest) = &query.rest else { return Ok(()) };
         let feed = rest.feed.clone();
         let written = async {
-            let (batches, runtime) = (Mutex::new(rest.execute().await?.boxed().fuse().enumerate()), Handle::current());
+            let (batches, runtime) =
+                (Mutex::new(rest.execute().await?.boxed().fuse().enumerate()), Handle::current());
             let query = query.clone();
             self.in_parallel(self.manner.threads, move |work| {
                 let mut batches = batches.lock();
-                let Some((number, batch)) = runtime.block_on(batches.next()) else { return Ok(false) };
+                let Some((number, batch)) = runtime.block_on(batches.next()) else {
+                    return Ok(false);
+                };
                 let failed = |error| (number as u64, error);
                 let batch = batch.map_err(|error| {
                     // A stream must not be asked again after an error.
@@ -66,7 +76,10 @@ impl Work {
                 })?;
                 let slot = work.output.slot();
                 drop(batches);
-                work.write_result(Some(Rows::new(batch)), Some(slot), |rows| query.conform(rows.batch)).map_err(failed)?;
+                work.write_result(Some(Rows::new(batch)), Some(slot), |rows| {
+                    query.conform(rows.batch)
+                })
+                .map_err(failed)?;
                 Ok(true)
             })
             .await
@@ -75,7 +88,9 @@ impl Work {
         self.is_given_up.fetch_or(result.is_err(), std::sync::atomic::Ordering::SeqCst);
         feed.abandon();
         result.map_err(|error| match error.kind() {
-            ErrorKind::Conflict if error.help().is_none() => error.with_help("raise --memory, or lower --threads"),
+            ErrorKind::Conflict if error.help().is_none() => {
+                error.with_help("raise --memory, or lower --threads")
+            }
             _ => error,
         })
     }

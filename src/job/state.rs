@@ -33,21 +33,25 @@ pub(super) struct Draft {
 impl Note {
     pub fn read(state: &State) -> Result<Self> {
         let note = state.get(NOTE).map(|json| serde_json::from_slice(json)).transpose();
-        let damaged = |e| Error::wrap(ErrorKind::Corrupt, &e).context("the job's saved state is damaged");
+        let damaged =
+            |e| Error::wrap(ErrorKind::Corrupt, &e).context("the job's saved state is damaged");
         Ok(note.map_err(damaged)?.unwrap_or_default())
     }
 
     /// A state of this note and a source's position.
     pub fn with_position(&self, position: &State) -> State {
         let json = serde_json::to_vec(self).expect("text and numbers can be written as JSON");
-        let position = position.iter().map(|(name, value)| (format!("{SOURCE}{name}"), value.clone()));
+        let position =
+            position.iter().map(|(name, value)| (format!("{SOURCE}{name}"), value.clone()));
         position.chain([(NOTE.into(), json.into())]).collect()
     }
 }
 
 /// The source's part of a state.
 pub(super) fn position(state: &State) -> State {
-    let own = state.iter().filter_map(|(name, value)| Some((name.strip_prefix(SOURCE)?.into(), value.clone())));
+    let own = state
+        .iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix(SOURCE)?.into(), value.clone())));
     own.collect()
 }
 

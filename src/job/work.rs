@@ -118,7 +118,11 @@ impl Work {
 
     /// Starts the threads, each of which calls `step` until it returns false. Of several failures the
     /// earliest counts, so that the error is the same with any number of threads.
-    pub fn in_parallel<F>(self: &Arc<Self>, threads: usize, step: F) -> impl Future<Output = Result<()>> + use<F>
+    pub fn in_parallel<F>(
+        self: &Arc<Self>,
+        threads: usize,
+        step: F,
+    ) -> impl Future<Output = Result<()>> + use<F>
     where
         F: Fn(&Self) -> Result<bool, Failure> + Send + Sync + 'static,
     {
@@ -146,7 +150,10 @@ impl Work {
 
     /// Reads until [`is_paused`](Self::is_paused) is set or the source halts. Every chunk that was
     /// handed out has then reached the output or the query's state, so the position is exact.
-    pub fn read(self: &Arc<Self>, query: &Arc<Query>) -> impl Future<Output = Result<Halt>> + use<> {
+    pub fn read(
+        self: &Arc<Self>,
+        query: &Arc<Query>,
+    ) -> impl Future<Output = Result<Halt>> + use<> {
         self.is_paused.store(false, Ordering::SeqCst);
         let (work, query) = (self.clone(), query.clone());
         let threads = self.in_parallel(self.manner.threads, move |work| work.read_chunk(&query));
@@ -162,7 +169,8 @@ impl Work {
 
     fn read_chunk(&self, query: &Query) -> Result<bool, Failure> {
         let mut reading = self.reading.lock();
-        let is_over = self.is_paused.load(Ordering::SeqCst) || self.is_given_up.load(Ordering::SeqCst);
+        let is_over =
+            self.is_paused.load(Ordering::SeqCst) || self.is_given_up.load(Ordering::SeqCst);
         if is_over || reading.halt.is_some() {
             return Ok(false);
         }
@@ -184,7 +192,8 @@ impl Work {
             let progress = source.progress();
             reading.reported = Some(began);
             self.shared.update(|report| {
-                (report.bytes_read, report.bytes_total) = (progress.bytes_read, progress.bytes_total);
+                (report.bytes_read, report.bytes_total) =
+                    (progress.bytes_read, progress.bytes_total);
                 (report.lag, report.records_skipped) = (progress.lag, progress.skipped);
             });
         }
@@ -197,14 +206,17 @@ impl Work {
                 *self.last_arrival.lock() = now;
                 // The clock may be set back, but no row arrives in a window that has closed.
                 let arrival = match self.manner.is_stream {
-                    true if query.uses_arrival_time() => self.watermark.lock().value.map_or(now, |w| w.max(now)),
+                    true if query.uses_arrival_time() => {
+                        self.watermark.lock().value.map_or(now, |w| w.max(now))
+                    }
                     true => now,
                     false => self.manner.started,
                 };
                 return Ok(Some(Task {
                     chunk,
                     arrival,
-                    time_turn: moves_watermark.then(|| (self.time_order.ticket(), source.backlog().splits)),
+                    time_turn: moves_watermark
+                        .then(|| (self.time_order.ticket(), source.backlog().splits)),
                     state_turn: self.state_order.ticket(),
                     slot: (!query.summarises()).then(|| self.output.slot()),
                 }));
@@ -227,7 +239,8 @@ impl Work {
             // A source that does not wait must not keep a core busy.
             _ => {
                 drop(source);
-                let most = Duration::from_millis(if matches!(next, Next::Pending) { 1 } else { 10 });
+                let most =
+                    Duration::from_millis(if matches!(next, Next::Pending) { 1 } else { 10 });
                 std::thread::sleep(self.manner.wait.min(most).saturating_sub(began.elapsed()));
             }
         }
@@ -256,25 +269,40 @@ impl Work {
             }
         }
         let rows_read = (batch.num_rows() + bad_rows.len()) as u64;
-        let latest = if self.manner.is_stream { arrival.saturating_add(MAX_AHEAD) } else { Micros::MAX };
+        let latest =
+            if self.manner.is_stream { arrival.saturating_add(MAX_AHEAD) } else { Micros::MAX };
         let mut faults = Faults::new(self.manner.on_bad_row);
         let pieces = faults.sift(Rows::new(batch), |rows| query.stamp(rows, arrival))?;
         let mut marks = Marks::all(self.manner.closed_until);
         if let Some((ticket, backlog)) = time_turn {
             ticket.wait()?;
-            marks = self.watermark.lock().observe(&pieces, chunk.split(), &backlog, self.manner.delay, latest);
+            marks = self.watermark.lock().observe(
+                &pieces,
+                chunk.split(),
+                &backlog,
+                self.manner.delay,
+                latest,
+            );
             ticket.pass();
         }
         let slices = pieces.iter().flat_map(|rows| {
             let most = query.slice_rows();
-            (0..rows.len()).step_by(most).map(move |from| rows.slice(from, most.min(rows.len() - from)))
+            (0..rows.len())
+                .step_by(most)
+                .map(move |from| rows.slice(from, most.min(rows.len() - from)))
         });
 
         let mut ready = Vec::new();
-        let mut leave = |faults: &mut Faults, rows, before: &dyn Fn(Rows) -> Result<Rows>, turn: Option<&Ticket>| {
+        let mut leave = |faults: &mut Faults,
+                         rows,
+                         before: &dyn Fn(Rows) -> Result<Rows>,
+                         turn: Option<&Ticket>| {
             let result = |rows| query.upper(before(rows)?);
             match &query.rest {
-                None => ready.extend(faults.sift(rows, |rows| self.output.prepare(&query.conform(result(rows)?)?))?),
+                None => ready.extend(
+                    faults
+                        .sift(rows, |rows| self.output.prepare(&query.conform(result(rows)?)?))?,
+                ),
                 Some(rest) => {
                     let batches = faults.sift(rows, result)?;
                     turn.map_or(Ok(()), Ticket::wait)?;
@@ -297,7 +325,8 @@ impl Work {
                     prepared.extend(faults.sift(rows, |rows| running.prepare(lower(rows)?))?);
                 }
                 state_turn.as_ref().map_or(Ok(()), Ticket::wait)?;
-                let counted: Vec<_> = prepared.into_iter().map(|p| running.advance(p)).collect::<Result<_>>()?;
+                let counted: Vec<_> =
+                    prepared.into_iter().map(|p| running.advance(p)).collect::<Result<_>>()?;
                 // Only a feed needs the order any longer.
                 state_turn.take_if(|_| query.rest.is_none()).into_iter().for_each(Ticket::pass);
                 for rows in counted {
@@ -330,7 +359,9 @@ fn aggregate(
     turn: &Ticket,
 ) -> Result<()> {
     let (mut runs, mut bytes) = (Vec::new(), 0);
-    let add = |runs: &mut Vec<_>| turn.wait().and_then(|()| runs.drain(..).try_for_each(|run| windows.add(run)));
+    let add = |runs: &mut Vec<_>| {
+        turn.wait().and_then(|()| runs.drain(..).try_for_each(|run| windows.add(run)))
+    };
     for rows in slices {
         for mut prepared in faults.sift(rows, |rows| windows.prepare(lower(rows)?))? {
             if marks.may_close {

@@ -35,7 +35,8 @@ pub(super) struct Arguments {
 impl Function {
     pub fn new(expr: &Expr, input: &DFSchema, state: &SessionState) -> Result<Self> {
         let (props, context) = (state.execution_props(), PhysicalPlanningContext::default());
-        let lowered = LoweredAggregateBuilder::new(expr, input, input.as_arrow(), props, &context).build()?;
+        let lowered =
+            LoweredAggregateBuilder::new(expr, input, input.as_arrow(), props, &context).build()?;
         let call = lowered.aggregate;
         let mut arguments = call.expressions();
         arguments.extend(call.order_bys().iter().map(|sort| sort.expr.clone()));
@@ -46,7 +47,9 @@ impl Function {
 
     pub fn arguments(&self, batch: &RecordBatch) -> Result<Arguments> {
         let filter = match &self.filter {
-            Some(filter) => Some(cast(&evaluate(filter, batch)?, &DataType::Boolean)?.as_boolean().clone()),
+            Some(filter) => {
+                Some(cast(&evaluate(filter, batch)?, &DataType::Boolean)?.as_boolean().clone())
+            }
             None => None,
         };
         Ok(Arguments { values: evaluate_all(&self.arguments, batch)?, filter })
@@ -77,7 +80,10 @@ impl Function {
         // Some accumulators rely on the plan to sort their input.
         let sort_keys = values[values.len() - order.len()..].iter().zip(order);
         let sort_keys: Vec<_> = sort_keys
-            .map(|(values, sort)| SortColumn { values: values.clone(), options: Some(sort.options) })
+            .map(|(values, sort)| SortColumn {
+                values: values.clone(),
+                options: Some(sort.options),
+            })
             .collect();
         let sorted = lexsort_to_indices(&sort_keys, None)?;
         let groups: Vec<_> = sorted.values().iter().map(|&row| groups[row as usize]).collect();

@@ -32,7 +32,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 
 pub(crate) use self::names::plan_statement;
 pub(crate) use self::plan::{Request, Setup};
-pub(crate) use self::rest::{Feed, Rest};
+pub(crate) use self::rest::Rest;
 pub(crate) use self::running::Running;
 use self::saved::Header;
 pub(crate) use self::session::session_context;
@@ -153,7 +153,8 @@ impl Query {
         if let Some((places, schema)) = &self.scan {
             let edges = rows.window.iter().flatten().map(|edge| Arc::new(edge.clone()) as ArrayRef);
             let all: Vec<_> = rows.batch.columns().iter().cloned().chain(edges).collect();
-            rows.batch = batch_of(schema, places.iter().map(|&at| all[at].clone()).collect(), rows.len())?;
+            rows.batch =
+                batch_of(schema, places.iter().map(|&at| all[at].clone()).collect(), rows.len())?;
         }
         let rows = self.lower.run(rows)?;
         if let Some(times) = rows.time.as_ref().filter(|_| self.uses_event_time()) {
@@ -180,9 +181,12 @@ impl Query {
         if batch.schema_ref().fields().get(..stored) == Some(&self.schema.fields()[..]) {
             return Ok(batch);
         }
-        let conformed = batch_of(&self.schema, batch.columns()[..stored].to_vec(), batch.num_rows())?;
+        let conformed =
+            batch_of(&self.schema, batch.columns()[..stored].to_vec(), batch.num_rows())?;
         match batch.columns().get(stored) {
-            Some(time) => with_column(&conformed, batch.schema_ref().field(stored).clone(), time.clone()),
+            Some(time) => {
+                with_column(&conformed, batch.schema_ref().field(stored).clone(), time.clone())
+            }
             None => Ok(conformed),
         }
     }
@@ -227,7 +231,10 @@ fn check_times(times: &Int64Array, latest: Micros) -> Result<()> {
     match times.values().iter().find(|time| !believed.contains(time)) {
         Some(&time) => {
             let side = if time < 0 { "past" } else { "future" };
-            Err(Error::bad_input(format!("the event time {} is far in the {side}", time::show(time))))
+            Err(Error::bad_input(format!(
+                "the event time {} is far in the {side}",
+                time::show(time)
+            )))
         }
         None => Ok(()),
     }

@@ -54,12 +54,11 @@ pub(super) async fn plan_hiding(
     if wanted.is_empty() {
         return Ok(plan);
     }
-    let columns = plan.schema().columns().into_iter().map(|column| {
-        match wanted.get(column.name.as_str()) {
+    let columns =
+        plan.schema().columns().into_iter().map(|column| match wanted.get(column.name.as_str()) {
             Some(typed) => logical_expr::Expr::Column(column).alias(typed),
             None => logical_expr::Expr::Column(column),
-        }
-    });
+        });
     let columns: Vec<_> = columns.collect();
     Ok(LogicalPlanBuilder::from(plan).project(columns)?.build()?)
 }
@@ -224,7 +223,9 @@ impl Respell<'_> {
         let mut taken = HashSet::new();
         for item in &select.projection {
             match item {
-                SelectItem::ExprWithAlias { alias, .. } => taken.extend([alias.value.to_lowercase()]),
+                SelectItem::ExprWithAlias { alias, .. } => {
+                    taken.extend([alias.value.to_lowercase()])
+                }
                 SelectItem::UnnamedExpr(expr) => {
                     taken.extend(column(expr).map(|name| name.value.to_lowercase()));
                 }

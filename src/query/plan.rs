@@ -62,10 +62,13 @@ impl Request {
     /// Plans the query over a source with these columns, the last of which are `hidden` from `*`.
     pub async fn plan(&self, source: &SchemaRef, hidden: &[String]) -> Result<Query> {
         let time_column = self.event_time.as_deref().map(|name| column_index(source, name));
-        let is_timestamp = |index: usize| matches!(source.field(index).data_type(), DataType::Timestamp(..));
+        let is_timestamp =
+            |index: usize| matches!(source.field(index).data_type(), DataType::Timestamp(..));
         match time_column {
             _ if source.fields().is_empty() => self.copy(source, &[], None),
-            _ if self.sql.is_some() || self.windowing.is_some() => self.compile(source, hidden).await,
+            _ if self.sql.is_some() || self.windowing.is_some() => {
+                self.compile(source, hidden).await
+            }
             None => self.copy(source, hidden, None),
             Some(Ok(index)) if is_timestamp(index) => self.copy(source, hidden, Some(index)),
             Some(_) => self.compile(source, hidden).await,
@@ -108,18 +111,23 @@ impl Request {
         }
         self.setup.iter().try_for_each(|setup| setup(&context))?;
         let mut state = context.state();
-        state.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_micros(self.started);
+        state.execution_props_mut().query_execution_start_time =
+            DateTime::from_timestamp_micros(self.started);
 
         let source_names = DFSchema::try_from_qualified_schema(INPUT, source)?;
-        let input_time = self.event_time.as_ref().map(|text| time_expr(text, &source_names, &state));
-        let time_type = input_time.iter().flatten().next().map(|e| e.get_type(&source_names)).transpose()?;
+        let input_time =
+            self.event_time.as_ref().map(|text| time_expr(text, &source_names, &state));
+        let time_type =
+            input_time.iter().flatten().next().map(|e| e.get_type(&source_names)).transpose()?;
 
         let mut statement = parse(self.sql.as_deref().unwrap_or(EVERYTHING))?;
         let mentioned = names::mentioned(&mut statement);
-        let (named, unnamed): (Vec<_>, Vec<_>) = hidden.iter().cloned().partition(|name| mentioned.contains(name));
+        let (named, unnamed): (Vec<_>, Vec<_>) =
+            hidden.iter().cloned().partition(|name| mentioned.contains(name));
         let table = self.input_table(source, &unnamed, time_type)?;
         context.register_table(INPUT, Arc::new(EmptyTable::new(table)))?;
-        let mut plan = names::plan_hiding(&state, statement, &named).await.map_err(|e| e.context("--sql"))?;
+        let mut plan =
+            names::plan_hiding(&state, statement, &named).await.map_err(|e| e.context("--sql"))?;
 
         // The event time may also name what the query computes, unless windows need it first.
         let input_time = match input_time.transpose() {
@@ -143,7 +151,8 @@ impl Request {
                 (top, Some(rest))
             }
         };
-        let chain = shape.chain(&top).ok_or_else(|| Error::bad_config("the query does not read input"))?;
+        let chain =
+            shape.chain(&top).ok_or_else(|| Error::bad_config("the query does not read input"))?;
         if self.windowing.is_some_and(Windowing::is_session) {
             shape.check_sessions(&chain)?;
         }
@@ -168,15 +177,26 @@ impl Request {
     }
 
     /// The columns of `input` as SQL sees them.
-    fn input_table(&self, source: &Schema, left_out: &[String], time: Option<DataType>) -> Result<SchemaRef> {
-        let mut fields: Vec<_> = source.fields().iter().filter(|f| !left_out.contains(f.name())).cloned().collect();
+    fn input_table(
+        &self,
+        source: &Schema,
+        left_out: &[String],
+        time: Option<DataType>,
+    ) -> Result<SchemaRef> {
+        let mut fields: Vec<_> =
+            source.fields().iter().filter(|f| !left_out.contains(f.name())).cloned().collect();
         if self.windowing.is_some() {
-            let is_naive = self.zone == Tz::UTC && matches!(time, Some(DataType::Timestamp(_, None)));
+            let is_naive =
+                self.zone == Tz::UTC && matches!(time, Some(DataType::Timestamp(_, None)));
             let zone = (!is_naive).then(|| self.zone.name().into());
             for name in WINDOW_COLUMNS {
                 if fields.iter().any(|field| field.name().eq_ignore_ascii_case(name)) {
-                    return Err(Error::bad_config(format!("the input has a column {name} of its own"))
-                        .with_help("windows need that name; rename the column in a job before this one"));
+                    return Err(Error::bad_config(format!(
+                        "the input has a column {name} of its own"
+                    ))
+                    .with_help(
+                        "windows need that name; rename the column in a job before this one",
+                    ));
                 }
                 let edge = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
                 fields.push(Arc::new(Field::new(name, edge, false)));
@@ -196,7 +216,8 @@ impl Request {
     ) -> Result<()> {
         let scanned = scan.schema().fields().iter().map(|field| field.name());
         let timing = time.iter().flat_map(|time| time.column_refs()).map(|column| &column.name);
-        let needed: BTreeSet<_> = scanned.clone().chain(timing).filter_map(|name| source.index_of(name).ok()).collect();
+        let needed: BTreeSet<_> =
+            scanned.clone().chain(timing).filter_map(|name| source.index_of(name).ok()).collect();
         query.projection = needed.into_iter().collect();
         let decoded = source.project(&query.projection)?;
         // The window's start and end follow the decoded columns.
@@ -229,13 +250,18 @@ impl Request {
             is_repeated |= matches!(node, LogicalPlan::RecursiveQuery(_));
             let Some(chain) = shape.chain(node) else { return Ok(TreeNodeRecursion::Continue) };
             scans.push(chain[0].clone());
-            tops.push((node.clone(), chain.iter().any(|node| matches!(node, LogicalPlan::Window(_)))));
+            tops.push((
+                node.clone(),
+                chain.iter().any(|node| matches!(node, LogicalPlan::Window(_))),
+            ));
             Ok(TreeNodeRecursion::Jump)
         })?;
         let is_scanned_once = tops.len() == 1 && !is_repeated;
         if !is_scanned_once && tops.iter().any(|(_, is_running)| *is_running) {
-            return Err(Error::bad_config("a running total cannot be in a query that reads input twice")
-                .with_help("say what order is meant: OVER (PARTITION BY k ORDER BY _file, _line)"));
+            return Err(Error::bad_config(
+                "a running total cannot be in a query that reads input twice",
+            )
+            .with_help("say what order is meant: OVER (PARTITION BY k ORDER BY _file, _line)"));
         }
         let top = match tops.pop().filter(|_| is_scanned_once) {
             Some((top, _)) => top,
@@ -249,10 +275,15 @@ impl Request {
             let feed = Feed::new(fields.clone(), true)?;
             let base = feed.scan(top.schema(), &Vec::from_iter(0..fields.len()))?;
             if let Some(plan) = carry_time(plan, &is_top, &base) {
-                let (time, mut columns): (Vec<_>, Vec<_>) =
-                    plan.schema().columns().into_iter().partition(|column| column.name == TIME_COLUMN);
+                let (time, mut columns): (Vec<_>, Vec<_>) = plan
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .partition(|column| column.name == TIME_COLUMN);
                 columns.extend(time);
-                let plan = LogicalPlanBuilder::from(plan).project(columns.into_iter().map(Expr::Column))?.build()?;
+                let plan = LogicalPlanBuilder::from(plan)
+                    .project(columns.into_iter().map(Expr::Column))?
+                    .build()?;
                 return Ok((top, Rest { feed, plan, state: state.clone() }));
             }
             fields.pop();
@@ -260,10 +291,14 @@ impl Request {
         let feed = Feed::new(fields, is_scanned_once)?;
         let fed = plan.clone().transform_down_with_subqueries(|node| {
             let indices = match &node {
-                _ if is_scanned_once && is_top(&node) => Vec::from_iter(0..top.schema().fields().len()),
+                _ if is_scanned_once && is_top(&node) => {
+                    Vec::from_iter(0..top.schema().fields().len())
+                }
                 LogicalPlan::TableScan(scan) if is_input(scan) => {
                     let names = node.schema().fields().iter().map(|field| field.name());
-                    names.map(|name| top.schema().as_arrow().index_of(name)).collect::<Result<_, _>>()?
+                    names
+                        .map(|name| top.schema().as_arrow().index_of(name))
+                        .collect::<Result<_, _>>()?
                 }
                 _ => return Ok(Transformed::no(node)),
             };
@@ -291,9 +326,12 @@ impl Request {
 }
 
 fn parse(sql: &str) -> Result<Statement> {
-    let mut statements = DFParser::parse_sql(sql).map_err(|e| Error::bad_config(Error::from(e).message()).context("--sql"))?;
+    let mut statements = DFParser::parse_sql(sql)
+        .map_err(|e| Error::bad_config(Error::from(e).message()).context("--sql"))?;
     match (statements.pop_front(), statements.is_empty()) {
-        (Some(Statement::Statement(statement)), true) if matches!(*statement, ast::Statement::Query(_)) => {
+        (Some(Statement::Statement(statement)), true)
+            if matches!(*statement, ast::Statement::Query(_)) =>
+        {
             Ok(Statement::Statement(statement))
         }
         _ => Err(Error::bad_config("--sql takes one SELECT")
@@ -315,11 +353,17 @@ fn scan_for_all(scans: &[LogicalPlan]) -> Result<LogicalPlan> {
     let (mut source, mut columns) = (None, BTreeSet::new());
     for scan in scans {
         if let LogicalPlan::TableScan(TableScan { source: own, projection, .. }) = scan {
-            columns.extend(projection.clone().unwrap_or_else(|| (0..own.schema().fields().len()).collect()));
+            columns.extend(
+                projection.clone().unwrap_or_else(|| (0..own.schema().fields().len()).collect()),
+            );
             source = Some(own.clone());
         }
     }
-    let nothing = || datafusion::datasource::provider_as_source(Arc::new(EmptyTable::new(Schema::empty().into())));
+    let nothing = || {
+        datafusion::datasource::provider_as_source(Arc::new(EmptyTable::new(
+            Schema::empty().into(),
+        )))
+    };
     let columns = Some(columns.into_iter().collect());
     Ok(LogicalPlanBuilder::scan(INPUT, source.unwrap_or_else(nothing), columns)?.build()?)
 }
@@ -329,9 +373,15 @@ fn time_expr(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr
     let expr = match column_index(schema.as_arrow(), text) {
         Ok(index) => Expr::from(schema.qualified_field(index)),
         Err(no_column) => {
-            let parsed = state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect);
+            let parsed =
+                state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect);
             let mut parsed = match parsed {
-                Ok(parsed) if !matches!(parsed.expr, ast::Expr::Identifier(_)) && parsed.alias.is_none() => parsed,
+                Ok(parsed)
+                    if !matches!(parsed.expr, ast::Expr::Identifier(_))
+                        && parsed.alias.is_none() =>
+                {
+                    parsed
+                }
                 _ => return Err(no_column.context("--event-time")),
             };
             names::respell(&mut parsed.expr, schema.fields());

@@ -73,17 +73,24 @@ enum Outlet {
 impl Feed {
     /// The columns are renamed, because a plan's need not be distinct without their tables.
     pub(super) fn new(fields: Vec<Field>, is_scanned_once: bool) -> Result<Arc<Self>> {
-        let renamed = fields.into_iter().enumerate().map(|(i, field)| field.with_name(format!("c{i}")));
+        let renamed =
+            fields.into_iter().enumerate().map(|(i, field)| field.with_name(format!("c{i}")));
         let schema = Arc::new(Schema::new(renamed.collect::<Vec<_>>()));
         let (inlet, outlet) = if is_scanned_once {
             let (sender, receiver) = mpsc::channel(2);
             (Inlet::Channel(sender), Outlet::Channel(Mutex::new(Some(receiver))))
         } else {
             let file = NamedTempFile::new().map_err(spool_failed)?;
-            let writer = StreamWriter::try_new_buffered(file.reopen()?, &schema).map_err(spool_failed)?;
+            let writer =
+                StreamWriter::try_new_buffered(file.reopen()?, &schema).map_err(spool_failed)?;
             (Inlet::File(Box::new(writer)), Outlet::File(Arc::new(file)))
         };
-        Ok(Arc::new(Self { schema, inlet: Mutex::new(Some(inlet)), outlet, outcome: watch::channel(None).0 }))
+        Ok(Arc::new(Self {
+            schema,
+            inlet: Mutex::new(Some(inlet)),
+            outlet,
+            outcome: watch::channel(None).0,
+        }))
     }
 
     /// Blocks while DataFusion is behind.
@@ -116,12 +123,18 @@ impl Feed {
 
     /// A plan that gives the columns at `indices` under the names of `like`, and any further one as
     /// the time column.
-    pub(super) fn scan(self: &Arc<Self>, like: &DFSchema, indices: &[usize]) -> DfResult<LogicalPlan> {
+    pub(super) fn scan(
+        self: &Arc<Self>,
+        like: &DFSchema,
+        indices: &[usize],
+    ) -> DfResult<LogicalPlan> {
         let table = StreamingTable::try_new(self.schema.clone(), vec![self.clone()])?;
-        let scan = LogicalPlanBuilder::scan("fed", provider_as_source(Arc::new(table)), None)?.build()?;
+        let scan =
+            LogicalPlanBuilder::scan("fed", provider_as_source(Arc::new(table)), None)?.build()?;
         let names = like.columns().into_iter().chain([Column::from_name(TIME_COLUMN)]);
         let columns = indices.iter().zip(names).map(|(&index, name)| {
-            Expr::from(scan.schema().qualified_field(index)).alias_qualified(name.relation, name.name)
+            Expr::from(scan.schema().qualified_field(index))
+                .alias_qualified(name.relation, name.name)
         });
         Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(scan))?))
     }
@@ -141,17 +154,23 @@ impl PartitionStream for Feed {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut outcome = self.outcome.subscribe();
         let closed = async move {
-            let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
-            outcome.unwrap_or_else(|| Err(Error::unavailable("the job was dropped"))).map_err(DataFusionError::from)
+            let outcome =
+                outcome.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
+            outcome
+                .unwrap_or_else(|| Err(Error::unavailable("the job was dropped")))
+                .map_err(DataFusionError::from)
         };
         match &self.outlet {
             Outlet::Channel(receiver) => {
                 let mut receiver = receiver.lock().take();
                 let rows = futures::stream::poll_fn(move |context| match &mut receiver {
                     Some(receiver) => receiver.poll_recv(context).map(|batch| batch.map(Ok)),
-                    None => Some(datafusion::common::internal_err!("input was scanned twice")).into(),
+                    None => {
+                        Some(datafusion::common::internal_err!("input was scanned twice")).into()
+                    }
                 });
-                let failure = futures::stream::once(closed).filter_map(async |outcome| outcome.err().map(Err));
+                let failure = futures::stream::once(closed)
+                    .filter_map(async |outcome| outcome.err().map(Err));
                 Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.chain(failure)))
             }
             Outlet::File(file) => {

@@ -36,7 +36,8 @@ pub(super) fn as_running(expr: &Expr) -> Option<(Expr, Vec<Expr>)> {
         WindowFunctionDefinition::WindowUDF(f) if f.name() == "row_number" => count(lit(1)),
         WindowFunctionDefinition::AggregateUDF(f) if is_up_to_here => {
             let (distinct, nulls) = (params.distinct, params.null_treatment);
-            let call = AggregateFunction::new_udf(f, params.args, distinct, params.filter, vec![], nulls);
+            let call =
+                AggregateFunction::new_udf(f, params.args, distinct, params.filter, vec![], nulls);
             Expr::AggregateFunction(call)
         }
         _ => return None,
@@ -83,12 +84,16 @@ impl Running {
         let input = node.input.schema();
         let column = |(aggregate, keys): (Expr, Vec<Expr>)| -> Result<Column> {
             let keys = Keys::new(&keys, input, state)?;
-            let converter = RowConverter::new(keys.types.iter().cloned().map(SortField::new).collect())?;
+            let converter =
+                RowConverter::new(keys.types.iter().cloned().map(SortField::new).collect())?;
             let function = Function::new(&aggregate, input, state)?;
             Ok(Column { keys, converter, function, totals: Mutex::default() })
         };
         let columns = node.window_expr.iter().filter_map(as_running).map(column);
-        Ok(Self { columns: columns.collect::<Result<_>>()?, schema: nullable(node.schema.as_arrow()) })
+        Ok(Self {
+            columns: columns.collect::<Result<_>>()?,
+            schema: nullable(node.schema.as_arrow()),
+        })
     }
 
     pub fn prepare(&self, rows: Rows) -> Result<Prepared> {
@@ -119,7 +124,11 @@ impl Running {
         for (number, column) in self.columns.iter().enumerate() {
             let mut totals = column.totals.lock();
             column.save_changes(&mut totals)?;
-            saved::save_series(state, &format!("totals/{number}"), totals.saved.iter().map(|s| &s.1));
+            saved::save_series(
+                state,
+                &format!("totals/{number}"),
+                totals.saved.iter().map(|s| &s.1),
+            );
             has_totals |= !totals.all.is_empty();
         }
         Ok(has_totals)
@@ -193,7 +202,8 @@ impl Column {
             let state = totals.all[index].accumulator.state()?;
             states.iter_mut().zip(state).for_each(|(column, value)| column.push(value));
         }
-        let states = states.into_iter().map(ScalarValue::iter_to_array).collect::<Result<_, _>>()?;
+        let states =
+            states.into_iter().map(ScalarValue::iter_to_array).collect::<Result<_, _>>()?;
         let states = conform(states, &self.function.state_types)?;
         // Taking an accumulator's state uses it up.
         for (row, &index) in members.iter().enumerate() {
@@ -201,7 +211,9 @@ impl Column {
             totals.all[index].is_changed = false;
         }
         let parser = self.converter.parser();
-        let keys = self.converter.convert_rows(members.iter().map(|&i| parser.parse(&totals.all[i].key)))?;
+        let keys = self
+            .converter
+            .convert_rows(members.iter().map(|&i| parser.parse(&totals.all[i].key)))?;
         let bytes = saved::encode(&[conform(keys, &self.keys.types)?, states].concat())?;
         totals.saved.push((members, bytes));
         Ok(())
@@ -209,7 +221,8 @@ impl Column {
 
     fn revive(&self, states: &[ArrayRef], row: usize) -> Result<Box<dyn Accumulator>> {
         let mut accumulator = self.function.call.create_accumulator()?;
-        accumulator.merge_batch(&states.iter().map(|state| state.slice(row, 1)).collect::<Vec<_>>())?;
+        accumulator
+            .merge_batch(&states.iter().map(|state| state.slice(row, 1)).collect::<Vec<_>>())?;
         Ok(accumulator)
     }
 

@@ -46,7 +46,9 @@ impl Header {
         let saved: serde_json::Value = serde_json::from_slice(json).map_err(damaged)?;
         if saved["format"] != FORMAT {
             let problem = format!("the saved query state has format {}", saved["format"]);
-            return Err(Error::corrupt(problem).with_help("run the partwise that wrote it, or a newer one"));
+            return Err(
+                Error::corrupt(problem).with_help("run the partwise that wrote it, or a newer one")
+            );
         }
         let saved: Self = serde_json::from_value(saved).map_err(damaged)?;
         let fits = wanted.is_some_and(|wanted| {
@@ -100,7 +102,11 @@ pub(super) fn series<'a>(state: &'a State, name: &'a str) -> impl Iterator<Item 
     (0..).map_while(move |number: usize| state.get(&format!("query/{name}/{number}")))
 }
 
-pub(super) fn save_series<'a>(state: &mut State, name: &str, values: impl Iterator<Item = &'a Bytes>) {
+pub(super) fn save_series<'a>(
+    state: &mut State,
+    name: &str,
+    values: impl Iterator<Item = &'a Bytes>,
+) {
     for (number, value) in values.enumerate() {
         state.insert(format!("query/{name}/{number}"), value.clone());
     }

@@ -110,7 +110,8 @@ impl ScalarUDFImpl for Present {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let now = self.clock.as_ref().map_or_else(|| chrono::Utc::now().timestamp_micros(), |c| c.now());
+        let now =
+            self.clock.as_ref().map_or_else(|| chrono::Utc::now().timestamp_micros(), |c| c.now());
         let at = SimplifyContext::builder()
             .with_config_options(args.config_options)
             .with_query_execution_start_time(DateTime::from_timestamp_micros(now));

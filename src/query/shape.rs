@@ -49,7 +49,9 @@ impl Shape {
     fn edge(self, expr: &Expr, input: &LogicalPlan) -> Option<usize> {
         match expr {
             Expr::Alias(alias) => self.edge(&alias.expr, input),
-            Expr::Column(column) => self.column_edge(input, input.schema().maybe_index_of_column(column)?),
+            Expr::Column(column) => {
+                self.column_edge(input, input.schema().maybe_index_of_column(column)?)
+            }
             _ => None,
         }
     }
@@ -63,7 +65,9 @@ impl Shape {
             LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
                 self.column_edge(plan.inputs()[0], index)
             }
-            LogicalPlan::Unnest(node) => self.column_edge(&node.input, node.dependency_indices[index]),
+            LogicalPlan::Unnest(node) => {
+                self.column_edge(&node.input, node.dependency_indices[index])
+            }
             _ => None,
         }
     }
@@ -84,7 +88,9 @@ impl Shape {
             _ => Err(Error::bad_config(
                 "with --session-gap, the query must read input once and GROUP BY window_start",
             )
-            .with_help("use window_start and window_end as they are in GROUP BY, and freely after it")),
+            .with_help(
+                "use window_start and window_end as they are in GROUP BY, and freely after it",
+            )),
         }
     }
 
@@ -131,8 +137,10 @@ impl Shape {
                 "read input once, row by row; for a small lookup use CASE or IN (...)",
             ),
         };
-        Error::bad_config(format!("the query's {what} needs the whole input, and a stream has no end"))
-            .with_help(help)
+        Error::bad_config(format!(
+            "the query's {what} needs the whole input, and a stream has no end"
+        ))
+        .with_help(help)
     }
 }
 
@@ -149,7 +157,8 @@ fn is_running(node: &Window) -> bool {
 }
 
 fn has_subquery(plan: &LogicalPlan) -> bool {
-    plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop)).is_ok_and(|r| r == TreeNodeRecursion::Stop)
+    plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))
+        .is_ok_and(|r| r == TreeNodeRecursion::Stop)
 }
 
 /// DataFusion gives running aggregates with different keys a node each. This makes one of two, with
@@ -164,9 +173,12 @@ fn join_running(upper: &Window) -> DfResult<Option<LogicalPlan>> {
     let LogicalPlan::Window(lower) = below else { return Ok(None) };
     let is_passed_on = |column: &&datafusion::common::Column| {
         let plain = Expr::Column((*column).clone());
-        lower.input.schema().has_column(column) && between.iter().all(|node| node.expr.contains(&plain))
+        lower.input.schema().has_column(column)
+            && between.iter().all(|node| node.expr.contains(&plain))
     };
-    if !is_running(lower) || !upper.window_expr.iter().all(|e| e.column_refs().iter().all(is_passed_on)) {
+    if !is_running(lower)
+        || !upper.window_expr.iter().all(|e| e.column_refs().iter().all(is_passed_on))
+    {
         return Ok(None);
     }
     let calls = [&lower.window_expr[..], &upper.window_expr].concat();

@@ -138,18 +138,25 @@ fn unnest(node: &Unnest, rows: &Rows, context: &Arc<TaskContext>) -> Result<Rows
     let batch = with_column(&rows.batch, number.clone(), numbers)?;
     let input = MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?;
     let lists = node.list_type_columns.iter();
-    let lists = lists.map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth });
+    let lists =
+        lists.map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth });
     let schema = with_field(&nullable(node.schema.as_arrow()), number);
     let structs = node.struct_type_columns.clone();
-    let plan = UnnestExec::new(input, lists.collect(), structs, schema.clone(), node.options.clone())?;
-    let batches: Vec<_> = futures::executor::block_on(plan.execute(0, context.clone())?.try_collect())?;
+    let plan =
+        UnnestExec::new(input, lists.collect(), structs, schema.clone(), node.options.clone())?;
+    let batches: Vec<_> =
+        futures::executor::block_on(plan.execute(0, context.clone())?.try_collect())?;
     let mut batch = concat_batches(&schema, &batches)?;
     let numbers = batch.remove_column(batch.num_columns() - 1);
     rows.derive(batch, numbers.as_primitive())
 }
 
 /// Compiles an expression of a plan that has been optimised.
-pub(super) fn compile(expr: &Expr, input: &DFSchema, state: &SessionState) -> Result<PhysicalExprRef> {
+pub(super) fn compile(
+    expr: &Expr,
+    input: &DFSchema,
+    state: &SessionState,
+) -> Result<PhysicalExprRef> {
     let context = PhysicalPlanningContext::default();
     Ok(create_physical_expr(expr, input, state.execution_props(), &context)?)
 }
@@ -158,7 +165,10 @@ pub(super) fn evaluate(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<Ar
     Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
 }
 
-pub(super) fn evaluate_all(exprs: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+pub(super) fn evaluate_all(
+    exprs: &[PhysicalExprRef],
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>> {
     exprs.iter().map(|expr| evaluate(expr, batch)).collect()
 }
 
@@ -170,7 +180,11 @@ pub(super) fn nullable(schema: &Schema) -> SchemaRef {
 
 /// A batch of exactly this schema. Kernels differ from the planner in details, such as the name of
 /// a list's items.
-pub(super) fn batch_of(schema: &SchemaRef, mut columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(super) fn batch_of(
+    schema: &SchemaRef,
+    mut columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
     for (column, field) in columns.iter_mut().zip(schema.fields()) {
         if column.data_type() != field.data_type() {
             *column = cast(column, field.data_type())?;
@@ -185,7 +199,11 @@ pub(super) fn with_field(schema: &Schema, field: Field) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-pub(super) fn with_column(batch: &RecordBatch, field: Field, column: ArrayRef) -> Result<RecordBatch> {
+pub(super) fn with_column(
+    batch: &RecordBatch,
+    field: Field,
+    column: ArrayRef,
+) -> Result<RecordBatch> {
     let columns = batch.columns().iter().cloned().chain([column]).collect();
     Ok(RecordBatch::try_new(with_field(batch.schema_ref(), field), columns)?)
 }

@@ -93,7 +93,8 @@ impl TableProvider for SourceTable {
         _filters: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let columns = projection.map_or_else(|| (0..self.schema.fields().len()).collect(), Vec::from);
+        let columns =
+            projection.map_or_else(|| (0..self.schema.fields().len()).collect(), Vec::from);
         let schema = Arc::new(self.schema.project(&columns)?);
         let (factory, start, only) = (self.factory.clone(), self.start.clone(), self.only.clone());
         let open = move || match only.as_ref().and_then(|only| only.lock().take()) {
@@ -108,9 +109,17 @@ impl TableProvider for SourceTable {
             }
         };
         let threads = state.config().target_partitions();
-        let scan = Scan { open: Arc::new(open), columns: columns.into(), schema: schema.clone(), threads };
+        let scan =
+            Scan { open: Arc::new(open), columns: columns.into(), schema: schema.clone(), threads };
         let is_infinite = !self.is_bounded;
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], is_infinite, limit)?))
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![Arc::new(scan)],
+            None,
+            [],
+            is_infinite,
+            limit,
+        )?))
     }
 }
 
@@ -133,7 +142,8 @@ impl PartitionStream for Scan {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (open, columns, schema) = (self.open.clone(), self.columns.clone(), self.schema.clone());
+        let (open, columns, schema) =
+            (self.open.clone(), self.columns.clone(), self.schema.clone());
         // Each task decodes the chunk that it polled, and the channel has their results in order.
         let (sender, mut receiver) = tokio::sync::mpsc::channel(self.threads);
         let threads = self.threads;
@@ -145,7 +155,9 @@ impl PartitionStream for Scan {
                 spawn_blocking(move || {
                     loop {
                         let mut guard = source.lock();
-                        let Some(open) = guard.as_mut().filter(|_| !sender.is_closed()) else { return };
+                        let Some(open) = guard.as_mut().filter(|_| !sender.is_closed()) else {
+                            return;
+                        };
                         let chunk = match open.poll(Duration::from_millis(100)) {
                             Ok(Next::Chunk(chunk)) => Ok(chunk),
                             Ok(Next::End | Next::Stop) => return *guard = None,
@@ -162,7 +174,11 @@ impl PartitionStream for Scan {
                             if let Some(row) = decoded.bad_rows.into_iter().next() {
                                 return Err(row.into_error());
                             }
-                            batch_of(&schema, decoded.batch.columns().to_vec(), decoded.batch.num_rows())
+                            batch_of(
+                                &schema,
+                                decoded.batch.columns().to_vec(),
+                                decoded.batch.num_rows(),
+                            )
                         }));
                     }
                 });

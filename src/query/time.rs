@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use arrow::array::{Array, Int64Array, UInt32Array};
+use arrow::array::{Int64Array, UInt32Array};
 use arrow::compute::take_record_batch;
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{GapInfo, OffsetComponents, Tz};
@@ -31,8 +31,10 @@ impl Windowing {
     pub fn fixed(size: Duration, slide: Option<Duration>, zone: Tz) -> Result<Self> {
         let (size, slide) = (length(size, "--window")?, length(slide.unwrap_or(size), "--slide")?);
         if slide > size {
-            return Err(Error::bad_config("--slide is longer than --window, so rows would be lost")
-                .with_help("--window is how long a window lasts, --slide how often one starts"));
+            return Err(Error::bad_config(
+                "--slide is longer than --window, so rows would be lost",
+            )
+            .with_help("--window is how long a window lasts, --slide how often one starts"));
         }
         if size / slide > MAX_WINDOWS_PER_ROW {
             let problem = format!("each row would be in over {MAX_WINDOWS_PER_ROW} windows");
@@ -49,7 +51,9 @@ impl Windowing {
     pub fn describe(self) -> String {
         let text = |length: i64| humantime::format_duration(Duration::from_micros(length as u64));
         match self {
-            Self::Fixed { size, slide, zone } => format!("{} every {} in {zone}", text(size), text(slide)),
+            Self::Fixed { size, slide, zone } => {
+                format!("{} every {} in {zone}", text(size), text(slide))
+            }
             Self::Session { gap } => format!("sessions with a gap of {}", text(gap)),
         }
     }
@@ -108,7 +112,9 @@ impl Windowing {
                 if sources.len() != times.len() {
                     let sources = UInt32Array::from(sources);
                     let batch = match rows.batch.num_columns() {
-                        0 => super::steps::batch_of(rows.batch.schema_ref(), vec![], sources.len())?,
+                        0 => {
+                            super::steps::batch_of(rows.batch.schema_ref(), vec![], sources.len())?
+                        }
                         _ => take_record_batch(&rows.batch, &sources)?,
                     };
                     rows = rows.derive(batch, &sources)?;
@@ -175,14 +181,16 @@ impl Grid {
     }
 
     fn offset_at(&self, time: Micros) -> i64 {
-        let Some(time) = DateTime::from_timestamp_micros(time).filter(|_| self.zone != Tz::UTC) else {
+        let Some(time) = DateTime::from_timestamp_micros(time).filter(|_| self.zone != Tz::UTC)
+        else {
             return 0;
         };
         let offset = self.zone.offset_from_utc_datetime(&time.naive_utc());
-        1_000_000 * match self.follows_wall_clock {
-            true => i64::from(offset.fix().local_minus_utc()),
-            false => offset.base_utc_offset().num_seconds(),
-        }
+        1_000_000
+            * match self.follows_wall_clock {
+                true => i64::from(offset.fix().local_minus_utc()),
+                false => offset.base_utc_offset().num_seconds(),
+            }
     }
 
     /// The first instant at which the wall clock shows `local` or later.
@@ -210,7 +218,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let zones = [Tz::UTC, Tz::Europe__Berlin, Tz::America__Havana, Tz::Australia__Lord_Howe];
         let minute = HOUR / 60;
-        let shapes = [(HOUR, HOUR), (DAY, DAY), (45 * minute, 45 * minute), (DAY, HOUR), (7 * minute, 2 * minute)];
+        let shapes = [
+            (HOUR, HOUR),
+            (DAY, DAY),
+            (45 * minute, 45 * minute),
+            (DAY, HOUR),
+            (7 * minute, 2 * minute),
+        ];
         for (zone, (size, slide)) in zones.into_iter().flat_map(|z| shapes.map(|s| (z, s))) {
             let grid = Grid::new(size, slide, zone);
             for day in ["2026-03-08", "2026-03-29", "2026-04-05", "2026-10-25", "2026-11-01"] {

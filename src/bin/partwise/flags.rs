@@ -82,11 +82,18 @@ impl Input {
         self.inputs.iter().any(|input| input.starts_with("kafka://"))
     }
 
-    pub fn source(self, job: &str, store_options: &[Setting], output: Option<&str>) -> Result<Box<dyn Source>> {
+    pub fn source(
+        self,
+        job: &str,
+        store_options: &[Setting],
+        output: Option<&str>,
+    ) -> Result<Box<dyn Source>> {
         match self.inputs.as_slice() {
             _ if !self.is_kafka() => open_inputs(self.inputs, &self.options, store_options, output),
             //KAFKA_ARM
-            [_] => Err(Error::bad_config(format!("this partwise was built without Kafka, so job {job:?} cannot run"))),
+            [_] => Err(Error::bad_config(format!(
+                "this partwise was built without Kafka, so job {job:?} cannot run"
+            ))),
             _ => Err(Error::bad_config("Kafka cannot be read together with other inputs")
                 .with_help("name several topics in one URL: kafka://HOST:PORT/TOPIC,TOPIC")),
         }

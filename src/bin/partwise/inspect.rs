@@ -30,7 +30,8 @@ pub async fn schema(Schema { input, store_options }: Schema) -> Result<()> {
             return print("no columns: the input has no rows");
         }
         print(format_args!("\n{}:", counted(schema.fields().len() as u64, "column")))?;
-        let width = schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
+        let width =
+            schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
         for field in schema.fields() {
             print(format_args!("  {:width$}  {}", field.name(), sql_type(field.data_type())))?;
         }
@@ -46,7 +47,9 @@ pub async fn schema(Schema { input, store_options }: Schema) -> Result<()> {
 fn first_rows(source: &mut dyn Source) -> Result<(SchemaRef, Option<RecordBatch>)> {
     let (mut schema, began) = (source.open(&State::new())?, Instant::now());
     loop {
-        let visible = Vec::from_iter(0..schema.fields().len().saturating_sub(source.metadata_columns().len()));
+        let visible = Vec::from_iter(
+            0..schema.fields().len().saturating_sub(source.metadata_columns().len()),
+        );
         let rows = match source.poll(Duration::from_millis(100))? {
             Next::Chunk(chunk) => {
                 let decoded = chunk.decode(&visible)?;
@@ -81,7 +84,9 @@ fn sql_type(data_type: &DataType) -> String {
         Int64 => "BIGINT".into(),
         Float32 => "FLOAT".into(),
         Float64 => "DOUBLE".into(),
-        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => format!("DECIMAL({p},{s})"),
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            format!("DECIMAL({p},{s})")
+        }
         Utf8 | LargeUtf8 | Utf8View => "STRING".into(),
         Binary | LargeBinary | BinaryView => "BINARY".into(),
         Date32 | Date64 => "DATE".into(),
@@ -109,8 +114,9 @@ impl Existing {
     }
 
     fn unknown(&self, what: &str) -> Error {
-        Error::conflict(format!("{} has no {what}", self.output))
-            .with_help("give the output as it was given to partwise run, with the same --state and --job")
+        Error::conflict(format!("{} has no {what}", self.output)).with_help(
+            "give the output as it was given to partwise run, with the same --state and --job",
+        )
     }
 }
 
@@ -126,7 +132,9 @@ pub async fn status(Status { json, existing }: Status) -> Result<()> {
         let jobs: Vec<_> = jobs.iter().map(|(job, progress)| as_json(job, progress)).collect();
         return print(format_args!("{:#}", json!({ "jobs": jobs })));
     }
-    print(jobs.iter().map(|(job, progress)| as_text(job, progress)).collect::<Vec<_>>().join("\n\n"))
+    print(
+        jobs.iter().map(|(job, progress)| as_text(job, progress)).collect::<Vec<_>>().join("\n\n"),
+    )
 }
 
 fn time(micros: Option<i64>) -> Option<DateTime<chrono::Utc>> {
@@ -166,8 +174,22 @@ fn as_text(job: &JobStatus, progress: &SavedProgress) -> String {
     let (finished, size) = (job.finished, ByteSize(job.finished.bytes).display().si());
     let mut lines = vec![
         ("checkpoint", format!("{}{}", job.checkpoint, at.unwrap_or_default())),
-        ("finished", format!("{} in {} ({size})", counted(finished.rows, "row"), counted(finished.parts, "part"))),
-        ("pending", format!("{} in {}", counted(job.pending_rows, "row"), counted(job.pending_parts, "file"))),
+        (
+            "finished",
+            format!(
+                "{} in {} ({size})",
+                counted(finished.rows, "row"),
+                counted(finished.parts, "part")
+            ),
+        ),
+        (
+            "pending",
+            format!(
+                "{} in {}",
+                counted(job.pending_rows, "row"),
+                counted(job.pending_parts, "file")
+            ),
+        ),
         ("in progress", counted(job.in_progress_parts, "file")),
     ];
     lines.extend((finished.rejected > 0).then(|| ("rejected", counted(finished.rejected, "row"))));
@@ -192,16 +214,32 @@ fn waits_for(job: &JobStatus, progress: &SavedProgress) -> Vec<String> {
     let reasons = [
         (is_unfinished && job.is_running == Some(false), "the same command to be run again".into()),
         (job.has_draft, "the end of the input, to publish all rows together".into()),
-        (job.pending_rows > 0 && !job.has_draft, format!("the parts of {} to roll", counted(job.pending_rows, "row"))),
-        (progress.open_windows > 0, format!("the watermark to pass {}", counted(progress.open_windows, "open window"))),
-        (!job.open_partitions.is_empty(), format!("{} to be complete", partitions(&job.open_partitions))),
-        (!job.unregistered_partitions.is_empty(), format!("the metastore to take {}", partitions(&job.unregistered_partitions))),
+        (
+            job.pending_rows > 0 && !job.has_draft,
+            format!("the parts of {} to roll", counted(job.pending_rows, "row")),
+        ),
+        (
+            progress.open_windows > 0,
+            format!("the watermark to pass {}", counted(progress.open_windows, "open window")),
+        ),
+        (
+            !job.open_partitions.is_empty(),
+            format!("{} to be complete", partitions(&job.open_partitions)),
+        ),
+        (
+            !job.unregistered_partitions.is_empty(),
+            format!("the metastore to take {}", partitions(&job.unregistered_partitions)),
+        ),
     ];
     reasons.into_iter().filter_map(|(holds, what): (bool, String)| holds.then_some(what)).collect()
 }
 
 pub async fn ddl(Ddl { table, existing }: Ddl) -> Result<()> {
-    let layout = existing.sink()?.layout().await?.ok_or_else(|| existing.unknown("table that partwise wrote"))?;
+    let layout = existing
+        .sink()?
+        .layout()
+        .await?
+        .ok_or_else(|| existing.unknown("table that partwise wrote"))?;
     let table = table.unwrap_or_else(|| {
         let folder = layout.location.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         folder.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")

@@ -24,12 +24,15 @@ fn main() -> ExitCode {
         runtime.worker_threads(run.sink.threads());
     }
     // A job has up to two sets of blocking threads, and the sink needs more beside them.
-    let result = runtime.max_blocking_threads(2048).enable_all().build().map_err(Error::from).and_then(|runtime| {
-        let result = runtime.block_on(execute(command));
-        // A thread may still be waiting for stdin.
-        runtime.shutdown_background();
-        result
-    });
+    let result =
+        runtime.max_blocking_threads(2048).enable_all().build().map_err(Error::from).and_then(
+            |runtime| {
+                let result = runtime.block_on(execute(command));
+                // A thread may still be waiting for stdin.
+                runtime.shutdown_background();
+                result
+            },
+        );
     let Err(error) = result else { return ExitCode::SUCCESS };
     progress::say(format_args!("error: {error}"));
     ExitCode::from(match error.kind() {
@@ -62,7 +65,8 @@ async fn sql(Sql { statements, file }: Sql) -> Result<()> {
             text(&bytes)?
         }
         _ if std::io::stdin().is_terminal() => {
-            return Err(Error::bad_config("there is no SQL to run").with_help("give it as an argument, with -f FILE or on stdin"));
+            return Err(Error::bad_config("there is no SQL to run")
+                .with_help("give it as an argument, with -f FILE or on stdin"));
         }
         _ => {
             let mut bytes = Vec::new();
@@ -70,7 +74,8 @@ async fn sql(Sql { statements, file }: Sql) -> Result<()> {
             text(&bytes)?
         }
     };
-    partwise::table::run_sql(&statements, &mut std::io::stdout(), std::io::stdout().is_terminal()).await
+    partwise::table::run_sql(&statements, &mut std::io::stdout(), std::io::stdout().is_terminal())
+        .await
 }
 
 fn text(bytes: &[u8]) -> Result<String> {

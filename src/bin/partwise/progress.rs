@@ -38,10 +38,12 @@ impl<S: Subscriber> Layer<S> for Notices {
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut text = String::from("notice:");
-        event.record(&mut |field: &tracing::field::Field, value: &dyn fmt::Debug| match field.name() {
-            "message" => text += &format!(" {value:?}"),
-            name => text += &format!(" {name}={value:?}"),
-        });
+        event.record(
+            &mut |field: &tracing::field::Field, value: &dyn fmt::Debug| match field.name() {
+                "message" => text += &format!(" {value:?}"),
+                name => text += &format!(" {name}={value:?}"),
+            },
+        );
         say(text);
     }
 }
@@ -79,7 +81,11 @@ async fn show_bar(job: JobHandle, is_bounded: bool) -> Infallible {
         let report = job.report();
         bar.set_length(report.bytes_total.unwrap_or(report.bytes_read));
         bar.set_position(report.bytes_read);
-        bar.set_message(if is_bounded { counted(report.rows_read, "row") } else { report.to_string() });
+        bar.set_message(if is_bounded {
+            counted(report.rows_read, "row")
+        } else {
+            report.to_string()
+        });
         tokio::time::sleep(Duration::from_millis(if is_bounded { 100 } else { 500 })).await;
     }
 }

@@ -10,10 +10,13 @@ use partwise::{Error, Result};
 use crate::flags::Run;
 use crate::{print, progress};
 
-pub async fn run(Run { output, dry_run, input, job: options, sink: sink_options }: Run) -> Result<()> {
+pub async fn run(
+    Run { output, dry_run, input, job: options, sink: sink_options }: Run,
+) -> Result<()> {
     let (is_kafka, is_printed) = (input.is_kafka(), output == "-");
     let (name, mode) = (sink_options.job.clone(), sink_options.mode);
-    let source = input.source(&name, &sink_options.store_options, (!is_printed).then_some(&output))?;
+    let source =
+        input.source(&name, &sink_options.store_options, (!is_printed).then_some(&output))?;
     let (is_bounded, uses_stdout) = (source.is_bounded(), is_printed || options.print);
     let job = if is_printed {
         Job::printing(source, sink_options, options)
@@ -43,7 +46,8 @@ fn stop_on_signal(handle: JobHandle) -> Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut signals = {
         use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         futures::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
             std::task::Poll::Pending => terminate.poll_recv(context),
             ready => ready,
@@ -63,12 +67,19 @@ fn stop_on_signal(handle: JobHandle) -> Result<impl Future<Output = ()>> {
         let _ = tokio::time::timeout(std::time::Duration::from_millis(500), repeats).await;
         signals.next().await;
         let error = Error::unavailable("stopped before the last checkpoint was complete");
-        progress::say(format_args!("error: {}", error.with_help("the same command goes on from the one before")));
+        progress::say(format_args!(
+            "error: {}",
+            error.with_help("the same command goes on from the one before")
+        ));
         std::process::exit(1);
     })
 }
 
-fn show_summary(JobSummary { outcome, published, report, elapsed, .. }: &JobSummary, output: Option<&String>, job: &str) {
+fn show_summary(
+    JobSummary { outcome, published, report, elapsed, .. }: &JobSummary,
+    output: Option<&String>,
+    job: &str,
+) {
     let mut notes = Vec::new();
     match output {
         Some(output) if *outcome == Outcome::NothingNew && published.parts == 0 => {
@@ -89,24 +100,42 @@ fn show_summary(JobSummary { outcome, published, report, elapsed, .. }: &JobSumm
     }
     let rejected = if output.is_some() { published.rejected } else { report.rows_rejected };
     if rejected > 0 {
-        let late = if report.rows_late > 0 { format!(" ({} late)", report.rows_late) } else { String::new() };
+        let late = if report.rows_late > 0 {
+            format!(" ({} late)", report.rows_late)
+        } else {
+            String::new()
+        };
         let folder = |output: &String| match std::path::Path::new(output).is_file() {
             true => "; see rejected/ in the hidden folder beside it".into(),
             false => format!("; see {}/_partwise/{job}/rejected/", output.trim_end_matches('/')),
         };
-        notes.push(format!("rejected {}{late}{}", counted(rejected, "row"), output.map(folder).unwrap_or_default()));
+        notes.push(format!(
+            "rejected {}{late}{}",
+            counted(rejected, "row"),
+            output.map(folder).unwrap_or_default()
+        ));
     }
     if report.records_skipped > 0 {
-        notes.push(format!("skipped {} with no row, such as tombstones", counted(report.records_skipped, "record")));
+        notes.push(format!(
+            "skipped {} with no row, such as tombstones",
+            counted(report.records_skipped, "record")
+        ));
     }
     if report.open_windows > 0 {
-        notes.push(format!("{}; the next run goes on with them", describe_windows(report.open_windows, report.watermark)));
+        notes.push(format!(
+            "{}; the next run goes on with them",
+            describe_windows(report.open_windows, report.watermark)
+        ));
     }
     notes.iter().for_each(progress::say);
 }
 
-fn show_dry_run(DryRun { inputs, bytes, deletes, schema, .. }: &DryRun, mode: Option<Mode>) -> Result<()> {
-    let size = bytes.map(|bytes| format!(" ({})", ByteSize(bytes).display().si())).unwrap_or_default();
+fn show_dry_run(
+    DryRun { inputs, bytes, deletes, schema, .. }: &DryRun,
+    mode: Option<Mode>,
+) -> Result<()> {
+    let size =
+        bytes.map(|bytes| format!(" ({})", ByteSize(bytes).display().si())).unwrap_or_default();
     print(format_args!("would read {}{size}", counted(inputs.len() as u64, "input")))?;
     inputs.iter().try_for_each(|input| print(format_args!("  {input}")))?;
     let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
@@ -116,7 +145,9 @@ fn show_dry_run(DryRun { inputs, bytes, deletes, schema, .. }: &DryRun, mode: Op
     let files = counted(deletes.len() as u64, "file");
     print(match mode {
         _ if deletes.is_empty() => "would delete nothing".into(),
-        Some(Mode::OverwritePartitions) => format!("would delete, of these {files}, those in partitions that get rows"),
+        Some(Mode::OverwritePartitions) => {
+            format!("would delete, of these {files}, those in partitions that get rows")
+        }
         _ => format!("would delete {files}"),
     })?;
     deletes.iter().try_for_each(|file| print(format_args!("  {file}")))

@@ -87,7 +87,8 @@ impl Aggregator {
         let accumulate = |(function, arguments): (&Function, _)| {
             function.accumulate(arguments, &groups, columns[0].len())
         };
-        let accumulators = self.functions.iter().zip(arguments).map(accumulate).collect::<Result<_>>()?;
+        let accumulators =
+            self.functions.iter().zip(arguments).map(accumulate).collect::<Result<_>>()?;
         Ok(Groups { columns, accumulators })
     }
 
@@ -149,12 +150,15 @@ impl Aggregator {
             return Ok((groups, distinct));
         }
         let (mut groups, distinct) = intern(keys)?;
-        let mut order: Vec<_> = (0..groups.len()).map(|row| (groups[row], starts.value(row), row)).collect();
+        let mut order: Vec<_> =
+            (0..groups.len()).map(|row| (groups[row], starts.value(row), row)).collect();
         order.sort_unstable();
         let mut sessions: Vec<(usize, i64, i64)> = Vec::new();
         for (key, start, row) in order {
             match sessions.last_mut() {
-                Some(last) if last.0 == key && start < last.2 => last.2 = last.2.max(ends.value(row)),
+                Some(last) if last.0 == key && start < last.2 => {
+                    last.2 = last.2.max(ends.value(row))
+                }
                 _ => sessions.push((key, start, ends.value(row))),
             }
             groups[row] = sessions.len() - 1;

@@ -150,7 +150,9 @@ impl Windows {
     }
 
     fn push(&self, open: &mut Open, run: Run) {
-        if let Some(partial) = run.in_memory().filter(|_| !self.has_sessions() && open.ends.len() < 1_000_000) {
+        if let Some(partial) =
+            run.in_memory().filter(|_| !self.has_sessions() && open.ends.len() < 1_000_000)
+        {
             open.ends.extend(edge(partial, 1).values().chunk_by(|a, b| a == b).map(|same| same[0]));
         }
         open.runs.push(run);
@@ -214,7 +216,8 @@ impl Windows {
         let sizes: Vec<_> = open.runs.iter().map(|run| run.rows).collect();
         let (old, new) = sizes.split_at(open.saved.len());
         let kept = saved::unchanged(old, new.iter().sum());
-        if let Some(partial) = runs::gather(&open.runs[kept..], &(i64::MIN..=i64::MAX), aggregator)? {
+        if let Some(partial) = runs::gather(&open.runs[kept..], &(i64::MIN..=i64::MAX), aggregator)?
+        {
             let merged = aggregator.partial(aggregator.merge(&partial)?)?;
             open.saved.truncate(kept);
             open.saved.push(saved::encode(&merged)?);
@@ -223,7 +226,8 @@ impl Windows {
             (open.fresh, open.fresh_bytes) = (0, 0);
         }
         saved::save_series(state, "windows", open.saved.iter());
-        let sessions = self.sessions.as_ref().map(|sessions| sessions.lock().save()).transpose()?.flatten();
+        let sessions =
+            self.sessions.as_ref().map(|sessions| sessions.lock().save()).transpose()?.flatten();
         saved::save_series(state, "sessions", sessions.iter());
         Ok(!open.saved.is_empty() || sessions.is_some())
     }

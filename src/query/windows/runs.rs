@@ -67,7 +67,8 @@ impl Run {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let columns = |partial: &Partial| partial.iter().map(|c| c.get_array_memory_size()).sum::<usize>();
+        let columns =
+            |partial: &Partial| partial.iter().map(|c| c.get_array_memory_size()).sum::<usize>();
         self.in_memory().map_or(0, |partial| columns(partial) + 8 * self.rows)
     }
 
@@ -109,7 +110,9 @@ pub(super) fn ranges(runs: &[Run]) -> Vec<RangeInclusive<i64>> {
     for run in runs {
         match &run.place {
             Place::Memory { ranks, .. } => {
-                samples.extend(ranks.chunks(SAMPLE_EVERY).map(|some| (some[some.len() - 1], some.len())));
+                samples.extend(
+                    ranks.chunks(SAMPLE_EVERY).map(|some| (some[some.len() - 1], some.len())),
+                );
             }
             Place::Disk { .. } => samples.push((*run.ranks.end(), run.rows)),
         }
@@ -136,7 +139,8 @@ pub(super) fn gather(
     let mut pieces = Vec::new();
     for run in runs {
         if run.ranks.start() <= range.end() && range.start() <= run.ranks.end() {
-            pieces.extend(Some(run.within(range, aggregator)?).filter(|piece| !piece[0].is_empty()));
+            pieces
+                .extend(Some(run.within(range, aggregator)?).filter(|piece| !piece[0].is_empty()));
         }
     }
     if pieces.is_empty() {
@@ -163,7 +167,8 @@ pub(super) fn spill(runs: &[Run], aggregator: &Aggregator) -> Result<Vec<Run>> {
         let Place::Memory { partial, ranks } = &merged.place else { continue };
         for from in (0..merged.rows).step_by(SPILLED_ROWS) {
             let rows = SPILLED_ROWS.min(merged.rows - from);
-            let piece: Partial = partial.iter().map(|column| own(column.slice(from, rows))).collect();
+            let piece: Partial =
+                partial.iter().map(|column| own(column.slice(from, rows))).collect();
             let bytes = saved::encode(&piece)?;
             file.lock().write_all(&bytes).map_err(failed)?;
             let place = Place::Disk { file: file.clone(), offset, len: bytes.len() };

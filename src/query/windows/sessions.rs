@@ -31,7 +31,11 @@ impl Sessions {
     }
 
     /// Says for each row, given as start, end and keys, whether its session is still open.
-    pub fn admit(&mut self, rows: &[ArrayRef], mark: impl Fn(usize) -> Micros) -> Result<Vec<bool>> {
+    pub fn admit(
+        &mut self,
+        rows: &[ArrayRef],
+        mark: impl Fn(usize) -> Micros,
+    ) -> Result<Vec<bool>> {
         let keys = self.converter.convert_columns(&rows[2..])?;
         let mut admitted = Vec::with_capacity(keys.num_rows());
         for (row, (key, &time)) in keys.iter().zip(edge(rows, 0).values()).enumerate() {
@@ -46,7 +50,8 @@ impl Sessions {
 
     /// Forgets the keys whose sessions no row can reach any more.
     pub fn forget(&mut self, watermark: Micros) {
-        self.by_key.retain(|_, sessions| sessions.last().is_some_and(|s| s.1 + self.gap > watermark));
+        self.by_key
+            .retain(|_, sessions| sessions.last().is_some_and(|s| s.1 + self.gap > watermark));
     }
 
     pub fn open_starts(&self, watermark: Micros) -> impl Iterator<Item = Micros> {
