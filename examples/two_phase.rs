@@ -31,7 +31,8 @@ async fn main() -> Result<()> {
     }
 
     // The engine makes `saved` durable in its own checkpoint here, and only then commits.
-    let restored = saved.iter().map(|bytes| Committable::from_bytes(bytes)).collect::<Result<_>>()?;
+    let restored =
+        saved.iter().map(|bytes| Committable::from_bytes(bytes)).collect::<Result<_>>()?;
     let summary = committer.finish(CHECKPOINT_ID, restored).await?;
     println!("published {} rows; a second run publishes none", summary.rows);
     Ok(())

@@ -38,6 +38,7 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::prelude::SessionContext;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -187,18 +188,33 @@ impl Job {
 
     /// Plans the job and says what it would read and delete. It writes nothing.
     pub async fn dry_run(self) -> Result<DryRun> {
-        self.look_ahead().await
+        self.boxed_dry_run().await
+    }
+
+    // Behind a box, the future is compiled here once, and not again in each crate that awaits it.
+    #[inline(never)]
+    fn boxed_dry_run(&self) -> BoxFuture<'_, Result<DryRun>> {
+        Box::pin(self.look_ahead())
     }
 
     /// Runs the job from its last checkpoint until its input ends or it is stopped. After a passing
     /// fault it starts again by itself.
     ///
     /// Dropping the future is like a crash: nothing more is committed.
-    pub async fn run(mut self) -> Result<JobSummary> {
+    pub async fn run(self) -> Result<JobSummary> {
+        self.boxed_run().await
+    }
+
+    #[inline(never)]
+    fn boxed_run(self) -> BoxFuture<'static, Result<JobSummary>> {
+        Box::pin(self.run_to_end())
+    }
+
+    async fn run_to_end(mut self) -> Result<JobSummary> {
         let began = Instant::now();
         self.started = self.shared.clock.now();
         let _server = self.serve_metrics().await?;
-        let outcome = Box::pin(self.attempts()).await.map_err(|error| self.reassure(error))?;
+        let outcome = self.attempts().await.map_err(|error| self.reassure(error))?;
         let (published, report) = (self.published, self.shared.report());
         Ok(JobSummary { outcome, published, report, elapsed: began.elapsed() })
     }

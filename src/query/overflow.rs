@@ -114,20 +114,20 @@ fn widened(call: &Expr, schema: &DFSchema) -> Option<Expr> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-enum Check {
+pub(super) enum Check {
     Operator(Operator),
     /// Gives the sum of this name its proper type.
     Narrow(String, DataType),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    check: Check,
+pub(super) struct Checked {
+    pub(super) check: Check,
     signature: Signature,
 }
 
 impl Checked {
-    fn call(check: Check, args: Vec<Expr>) -> Expr {
+    pub(super) fn call(check: Check, args: Vec<Expr>) -> Expr {
         let signature = Signature::any(args.len(), Volatility::Immutable);
         ScalarUDF::from(Self { check, signature }).call(args)
     }

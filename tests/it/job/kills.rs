@@ -59,8 +59,8 @@ fn while_reading(output: &Path, work: impl FnOnce()) {
     let is_done = AtomicBool::new(false);
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            let (mut seen, began) = (HashSet::new(), Instant::now());
-            while !is_done.load(Ordering::SeqCst) && began.elapsed() < Duration::from_secs(120) {
+            let mut seen = HashSet::new();
+            while !is_done.load(Ordering::SeqCst) {
                 for part in parts(output).into_iter().filter(|part| seen.insert(part.clone())) {
                     match part.ends_with(".parquet") {
                         true => assert!(!read_parquet(&output.join(part)).is_empty()),
@@ -72,8 +72,9 @@ fn while_reading(output: &Path, work: impl FnOnce()) {
                 std::thread::sleep(Duration::from_millis(2));
             }
         });
-        work();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         is_done.store(true, Ordering::SeqCst);
+        outcome.unwrap();
     });
 }
 

@@ -66,7 +66,7 @@ fn rejects(output: &Path) -> Vec<serde_json::Value> {
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        assert!(began.elapsed() < Duration::from_secs(20), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
