@@ -156,7 +156,7 @@ impl Session {
             }
             cut.close().await
         };
-        Box::pin(self.ledger.checkpoint(closing, checkpoint, None)).await?;
+        self.ledger.checkpoint(Box::pin(closing), checkpoint, None).await?;
         self.state = state;
         Ok(())
     }
@@ -179,12 +179,12 @@ impl Session {
     /// Deletes the files that were never committed. A draft stays, for the next run to resume.
     pub async fn abort(self) -> Result<()> {
         self.writer.cut().abandon().await;
-        Box::pin(self.ledger.abandon(true)).await
+        self.ledger.abandon(true).await
     }
 
     /// As [`abort`](Self::abort), and drops the draft too.
     pub async fn discard(self) -> Result<()> {
         self.writer.cut().abandon().await;
-        Box::pin(self.ledger.abandon(false)).await
+        self.ledger.abandon(false).await
     }
 }

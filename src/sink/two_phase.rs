@@ -100,7 +100,7 @@ impl Committer {
 
     /// Deletes every file that is not committed. No checkpoint of yours may still need one.
     pub async fn abort(self) -> Result<()> {
-        Box::pin(self.ledger.abandon(false)).await
+        self.ledger.abandon(false).await
     }
 
     fn check_recovered(&self) -> Result<()> {
@@ -134,6 +134,6 @@ impl Committer {
         pieces.retain(|piece| seen.insert(piece.staged.clone()));
         let id = self.last_checkpoint_id().max(Some(id));
         let checkpoint = Checkpoint::new(kind, State::new());
-        Box::pin(self.ledger.checkpoint(std::future::ready(Ok(pieces)), checkpoint, id)).await
+        self.ledger.checkpoint(Box::pin(std::future::ready(Ok(pieces))), checkpoint, id).await
     }
 }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 
 use self::complete::Registrar;
 use self::entry::{Binding, Draft, Shape};
@@ -88,6 +89,8 @@ impl Checkpoint {
 }
 
 /// The owner of a job's log.
+///
+/// Its entry points return boxed futures, or each crate that awaits one would compile it again.
 #[derive(Debug)]
 pub(super) struct Ledger {
     sink: FileSink,
@@ -116,9 +119,18 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Commits the pieces that `closing` gives, with the caller's state, and publishes what is due.
-    pub async fn checkpoint(
+    pub fn checkpoint(
         &mut self,
-        closing: impl Future<Output = Result<Vec<Piece>>>,
+        closing: BoxFuture<'static, Result<Vec<Piece>>>,
+        checkpoint: Checkpoint,
+        id: Option<u64>,
+    ) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.commit_or_fail(closing, checkpoint, id))
+    }
+
+    async fn commit_or_fail(
+        &mut self,
+        closing: BoxFuture<'static, Result<Vec<Piece>>>,
         checkpoint: Checkpoint,
         id: Option<u64>,
     ) -> Result<()> {
@@ -230,7 +242,11 @@ impl Ledger {
     }
 
     /// Ends an attempt that has failed or was given up, deleting what it never committed.
-    pub async fn abandon(mut self, keep_draft: bool) -> Result<()> {
+    pub fn abandon(self, keep_draft: bool) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.clear_up(keep_draft))
+    }
+
+    async fn clear_up(mut self, keep_draft: bool) -> Result<()> {
         let is_once = neighbours::is_once(&self.place.job);
         if self.in_doubt.is_none() && self.entry.pending == Default::default() {
             if is_once && self.entry.committed.is_none() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
+use futures::future::BoxFuture;
 
 use super::complete::Registrar;
 use super::entry::{Entry, Loaded};
@@ -22,11 +23,18 @@ const MARKER_PREFIX: &str = "log-";
 
 impl Ledger {
     /// Takes over the job. Files of earlier attempts stay until [`sweep`](Self::sweep).
-    pub async fn open(sink: &FileSink, schema: &SchemaRef, opening: Opening) -> Result<Self> {
-        let plan = (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
-        let (mut ledger, draft) = Self::read(sink, opening).await?;
-        let recovered = ledger.recover(plan, draft).await;
-        ledger.log.explain(recovered).await.map(|()| ledger)
+    pub fn open<'a>(
+        sink: &'a FileSink,
+        schema: &'a SchemaRef,
+        opening: Opening,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let plan =
+                (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
+            let (mut ledger, draft) = Self::read(sink, opening).await?;
+            let recovered = ledger.recover(plan, draft).await;
+            ledger.log.explain(recovered).await.map(|()| ledger)
+        })
     }
 
     async fn recover(&mut self, plan: Option<Plan>, draft: SavedState) -> Result<()> {

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore};
 
@@ -180,21 +181,23 @@ impl Writer {
 }
 
 impl Cut {
-    pub(super) async fn close(self) -> Result<Vec<Piece>> {
-        let mut pieces = Vec::new();
-        for buffer in self.buffers {
-            pieces.extend(buffer.close().await?);
-        }
-        Ok(pieces)
+    pub(super) fn close(self) -> BoxFuture<'static, Result<Vec<Piece>>> {
+        Box::pin(async move {
+            let mut pieces = Vec::new();
+            for buffer in self.buffers {
+                pieces.extend(buffer.close().await?);
+            }
+            Ok(pieces)
+        })
     }
 
     /// Stops the work on these rows, so that no file appears after the caller has cleared up.
     pub(super) async fn abandon(self) {
-        for buffer in self.buffers {
-            buffer.fail(Error::bad_config("the session has ended"));
-            // The caller itself may hold a turn, and recovery sweeps whatever comes later.
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), buffer.close()).await;
-        }
+        self.buffers
+            .iter()
+            .for_each(|buffer| buffer.fail(Error::bad_config("the session has ended")));
+        // The caller itself may hold a turn, and recovery sweeps whatever comes later.
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.close()).await;
     }
 }
 
