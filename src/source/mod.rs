@@ -1,10 +1,13 @@
 //! Replayable inputs and their positions.
 
 mod batches;
+mod content;
 mod contract;
 mod files;
+mod framer;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+mod piece;
 mod rejects;
 mod stdin;
 
@@ -33,6 +36,15 @@ pub fn open_inputs(
         true if inputs.len() == 1 => Ok(Box::new(StdinSource::new(options.clone()))),
         true => Err(Error::bad_config("stdin (-) cannot be read together with other inputs")
             .with_help("run one job for each, with --job NAME if they share the output")),
+        false
+            if let [path] = &inputs[..]
+                && std::fs::metadata(path)
+                    .is_ok_and(|found| !found.is_file() && !found.is_dir()) =>
+        {
+            // A named pipe, or a shell's `<(command)`, can be read only once.
+            let pipe = std::fs::File::open(path).map_err(|e| Error::from(e).context(path))?;
+            Ok(Box::new(StdinSource::with_reader(path, pipe, options.clone())))
+        }
         false => {
             let files = FileSource::new(inputs, options.clone());
             let files = files.with_store_options(store_options.to_vec());

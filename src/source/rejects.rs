@@ -1,12 +1,16 @@
 //! Rejected rows as JSON Lines, which can be read again.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::BadRow;
+use super::piece::Part;
+use crate::decode::{Block, InputOptions, Layout};
+use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Reject<'a> {
@@ -46,4 +50,47 @@ pub fn reject_line(row: &BadRow, out: &mut Vec<u8>) {
     };
     serde_json::to_writer(&mut *out, &reject).expect("text and numbers can be written as JSON");
     out.push(b'\n');
+}
+
+/// The rows that a block of reject lines holds, each with its own place and layout.
+pub(super) fn rejected_rows(lines: &Block, options: &InputOptions) -> Result<Vec<Part>> {
+    let (mut parts, mut last_layout) = (Vec::<Part>::new(), None);
+    for span in &lines.spans {
+        let text = &lines.buffer.bytes()[span.start..span.end];
+        for (number, line) in (span.line..).zip(text.split(|&byte| byte == b'\n')) {
+            if line.trim_ascii().is_empty() {
+                continue;
+            }
+            let damaged = |why: &dyn std::fmt::Display| {
+                let place = format!("{} line {number}", span.origin);
+                Error::bad_input(format!("{place}: this is not a rejected row: {why}"))
+            };
+            let reject: Reject = serde_json::from_slice(line).map_err(|e| damaged(&e))?;
+            let exact = reject.raw_base64.map(|text| BASE64_STANDARD.decode(text));
+            // If `raw` is no longer what those bytes look like, someone has mended it.
+            let exact = (exact.transpose().map_err(|e| damaged(&e))?)
+                .filter(|bytes| String::from_utf8_lossy(bytes) == reject.raw);
+            let transcoded =
+                exact.as_deref().zip(options.encoding).and_then(|(bytes, encoding)| {
+                    encoding.decode_without_bom_handling_and_without_replacement(bytes)
+                });
+            let raw = transcoded.as_deref().map(str::as_bytes).or(exact.as_deref());
+            let layout = reject.layout.map(Cow::into_owned).unwrap_or(serde_json::json!({}));
+            if last_layout.as_ref() != Some(&layout) {
+                let mut read = Layout::deserialize(&layout).map_err(|e| damaged(&e))?;
+                if !read.is_valid() {
+                    return Err(damaged(&"its layout is impossible"));
+                }
+                read.messages = true;
+                let read = Arc::new(read.with_options(options));
+                parts.push(Part { block: Block::default(), layout: read });
+                last_layout = Some(layout);
+            }
+            let line = reject.line.or(reject.offset).unwrap_or(number);
+            if let Some(part) = parts.last_mut() {
+                part.block.push(raw.unwrap_or(reject.raw.as_bytes()), reject.source.into(), line);
+            }
+        }
+    }
+    Ok(parts)
 }

@@ -1,48 +1,378 @@
 //! Files, folders and globs.
 
-use std::time::Duration;
+mod feed;
+mod file;
+mod fingerprint;
+mod ledger;
+mod listing;
+mod recognise;
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
-use super::{InputOptions, Next, Source};
-use crate::Result;
+use self::feed::{Feed, Shared, Step, Work};
+use self::file::{Found, Stamp};
+use self::ledger::Ledger;
+use self::listing::Lister;
+use self::watch::Watcher;
+use super::piece::{Columns, Piece, cores};
+use super::{Backlog, BadRow, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
+use crate::decode::Table;
+use crate::options::Setting;
+use crate::{Error, Result};
+
+/// The types of a bounded job come from this much input at first.
+const SAMPLE_BYTES: u64 = 3 << 20;
+/// Where types cannot change, or have been wrong once, from at least this much.
+const SURVEY_BYTES: u64 = 256 << 20;
+const TICK: Duration = Duration::from_millis(15);
+/// The most inputs that [`Progress`] names.
+const MAX_NAMES: usize = 100_000;
 
 /// Files, folders and globs, on a local disk or in a store.
-pub struct FileSource;
+///
+/// Its position records how much of each file has been read. A file is known by its content, so it is
+/// not read again after a rename or a rotation, and only its new lines are read after it has grown.
+pub struct FileSource {
+    lister: Lister,
+    shared: Arc<Shared>,
+    settles_types: bool,
+    open: Option<Open>,
+}
+
+/// A source between one [`Source::open`] and the next.
+struct Open {
+    columns: Columns,
+    ledger: Ledger,
+    feed: Feed,
+    /// What there was to read at the start.
+    works: Vec<Work>,
+    /// Read, but not handed out, and so not in the position.
+    waiting: Option<Step>,
+    watcher: Option<Watcher>,
+    /// Followed files that stop in the middle of a record.
+    unfinished: HashMap<String, Stamp>,
+    /// Columns that more inference did not help.
+    hopeless: HashSet<String>,
+    /// Whether the next open has wider types.
+    has_widened: bool,
+    bytes_read: u64,
+    bytes_total: u64,
+}
 
 impl FileSource {
     /// Reads nothing until it is opened.
-    pub fn new(_inputs: Vec<String>, _options: InputOptions) -> Self {
-        Self
+    pub fn new(inputs: Vec<String>, options: InputOptions) -> Self {
+        let mut lister = Lister::default();
+        lister.inputs = inputs;
+        let shared = Shared {
+            options: options.into(),
+            notices: Arc::default(),
+            bookmarks: Default::default(),
+        };
+        Self { lister, shared: shared.into(), settles_types: false, open: None }
     }
 
-    /// Reads only the files whose path passes.
-    pub fn with_filter(self, _filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+    /// Reads only the files whose path passes. A path starts as its input was spelt.
+    #[must_use]
+    pub fn with_filter(mut self, filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.lister.filters.push(Box::new(filter));
         self
     }
 
     /// Settings for remote stores.
-    pub fn with_store_options(self, _settings: Vec<crate::options::Setting>) -> Self {
+    #[must_use]
+    pub fn with_store_options(mut self, settings: Vec<Setting>) -> Self {
+        self.lister.settings = settings;
         self
     }
 
-    /// Never reads this file, or what is under this folder.
-    pub fn excluding(self, _output: impl AsRef<str>) -> Self {
+    /// Never reads this file, or what is under this folder, but for rejected rows that are named.
+    #[must_use]
+    pub fn excluding(mut self, output: impl AsRef<str>) -> Self {
+        self.lister.outputs.push(output.as_ref().into());
         self
     }
 }
 
-impl Source for FileSource {
-    fn open(&mut self, _saved: &State) -> Result<SchemaRef> {
-        Err(crate::Error::bad_config("this input cannot be read yet"))
+fn opened(open: &mut Option<Open>) -> Result<&mut Open> {
+    open.as_mut().ok_or_else(|| Error::bad_config("the source has not been opened"))
+}
+
+impl Open {
+    /// All the input files, and those that a rotation took out of the inputs.
+    fn list(&mut self, lister: &Lister) -> Result<Vec<Found>> {
+        let mut files = match &mut self.watcher {
+            Some(watcher) => {
+                watcher.list(lister.inputs.len(), |visit| lister.list(false, visit))?
+            }
+            None => lister.list(true, &mut |_| {})?,
+        };
+        for entry in self.ledger.rotated() {
+            let file =
+                Found::at(Path::new(&entry.path)).filter(|f| f.stamp.node == entry.stamp.node);
+            if let Some(file) =
+                file.filter(|file| file.stamp.size > entry.stamp.size || entry.unfinished)
+                && files.iter().all(|listed| listed.key != file.key)
+            {
+                files.push(file);
+            }
+        }
+        Ok(files)
     }
 
-    fn poll(&mut self, _wait: Duration) -> Result<Next> {
-        Ok(Next::End)
+    fn enqueue(
+        &mut self,
+        files: Vec<Found>,
+        lister: &Lister,
+        shared: &Arc<Shared>,
+    ) -> Result<Vec<Work>> {
+        let works = recognise::plan(files, &mut self.ledger, lister, shared)?;
+        self.bytes_total += works.iter().map(Work::size).sum::<u64>();
+        self.feed = Feed::new(shared.clone(), works.iter().cloned());
+        Ok(works)
+    }
+
+    /// Queues the followed files that have more to read.
+    fn look(&mut self, lister: &Lister, shared: &Arc<Shared>) -> Result<()> {
+        let Some(watcher) = &mut self.watcher else { return Ok(()) };
+        let changed = watcher.changed();
+        let mut files = Vec::new();
+        if watcher.is_listing_due(lister.is_remote()) {
+            files = self.list(lister)?;
+        } else {
+            let mut seen = HashSet::new();
+            for (folder, name) in changed {
+                files
+                    .extend(lister.file_in(&folder, &name)?.filter(|f| seen.insert(f.key.clone())));
+            }
+        }
+        files.retain(|file| {
+            let is_waiting =
+                self.unfinished.get(&file.key) == Some(&file.stamp) && !Work::has_settled(file);
+            if is_waiting && file.stamp.age() > Duration::from_secs(5) {
+                let notice = "its last record has no line end yet, and is read when it has one";
+                shared.notices.give_about(Some(&file.name), notice.into());
+            }
+            !is_waiting
+        });
+        if !files.is_empty() {
+            files.iter().for_each(|file| _ = self.unfinished.remove(&file.key));
+            self.enqueue(files, lister, shared)?;
+        }
+        Ok(())
+    }
+
+    /// Shows the columns about `budget` bytes of a feed. Returns whether that was all of it.
+    fn study(&mut self, mut feed: Feed, budget: u64) -> Result<bool> {
+        let mut bytes = 0;
+        while !feed.is_empty() && (bytes < budget || self.columns.table.len() == 0) {
+            let mut pieces = Vec::new();
+            while pieces.len() < 4 * cores()
+                && !feed.is_empty()
+                && (bytes < budget || pieces.is_empty())
+            {
+                let step = feed.step()?;
+                bytes += match &step.piece {
+                    Some(Piece::Text(parts)) => {
+                        parts.iter().map(|p| p.block.buffer.len() as u64).sum()
+                    }
+                    _ => step.bytes,
+                };
+                pieces.extend(step.piece);
+            }
+            self.columns.study(&pieces)?;
+        }
+        Ok(feed.is_empty())
+    }
+
+    /// Learns the columns from the start of the input, and from the starts of some more files.
+    fn learn(&mut self, shared: &Arc<Shared>, budget: u64) -> Result<()> {
+        let works = self.works.iter().filter(|work| !work.is_skipped);
+        let (parquet, text): (Vec<_>, Vec<_>) =
+            works.cloned().partition(|work| work.is_parquet(&shared.options));
+        let feed = |works: &[Work], heads_only| {
+            let mut feed = Feed::new(shared.clone(), works.iter().cloned());
+            feed.heads_only = heads_only;
+            feed
+        };
+        // A footer says all about a Parquet file, and its rows cannot be offered for widening.
+        self.study(feed(&parquet, true), u64::MAX)?;
+        loop {
+            let before = self.columns.table.revisions();
+            let is_all = self.study(feed(&text, false), budget)?;
+            if !is_all && text.len() > 1 {
+                let count = if text[0].file.is_remote() { 4 } else { 16 };
+                let ends =
+                    text.iter().enumerate().filter(|(i, _)| *i < count || i + count >= text.len());
+                let ends: Vec<_> = ends.skip(1).map(|(_, work)| work.clone()).collect();
+                self.study(feed(&ends, true), u64::MAX)?;
+            }
+            if !is_all && self.columns.edit().ambiguity().is_some() {
+                self.study(feed(&text, false), u64::MAX)?;
+            }
+            // Rows that fitted the narrower type were not inferred from, and may not fit the wider.
+            if budget != u64::MAX || self.columns.table.revisions() == before {
+                return self.columns.conclude();
+            }
+        }
+    }
+}
+
+impl Source for FileSource {
+    fn open(&mut self, saved: &State) -> Result<SchemaRef> {
+        let Shared { options, notices, .. } = &*self.shared;
+        let saved_columns = saved.get(Columns::KEY).map(|bytes| &bytes[..]);
+        let mut columns = Columns::new(options, saved_columns, notices.clone())?;
+        if let Some(last) = self
+            .open
+            .take()
+            .filter(|last| !options.follow && last.columns.table.extends(&columns.table))
+        {
+            columns.table = last.columns.table;
+        }
+        let mut open = Open {
+            columns,
+            ledger: Ledger::load(saved)?,
+            feed: Feed::new(self.shared.clone(), []),
+            works: Vec::new(),
+            waiting: None,
+            watcher: options.follow.then(Watcher::new),
+            unfinished: HashMap::new(),
+            hopeless: HashSet::new(),
+            has_widened: false,
+            bytes_read: 0,
+            bytes_total: 0,
+        };
+        let files = open.list(&self.lister)?;
+        open.works = open.enqueue(files, &self.lister, &self.shared)?;
+        let budget = match (options.follow, self.settles_types) {
+            (true, _) if open.columns.table.len() == 0 => SURVEY_BYTES,
+            (false, true) => u64::MAX,
+            _ => SAMPLE_BYTES,
+        };
+        open.learn(&self.shared, budget)?;
+        if options.follow {
+            open.columns.edit().fix();
+        }
+        Ok(self.open.insert(open).columns.schema())
+    }
+
+    fn poll(&mut self, wait: Duration) -> Result<Next> {
+        let (open, follows) = (opened(&mut self.open)?, self.shared.options.follow);
+        let deadline = Instant::now() + wait;
+        if open.has_widened {
+            // Chunks of the wider types would not fit the schema that the caller has.
+            return Ok(Next::Pending);
+        }
+        loop {
+            if open.waiting.is_none() && open.feed.is_empty() {
+                if !follows {
+                    return Ok(Next::End);
+                }
+                open.look(&self.lister, &self.shared)?;
+                if open.feed.is_empty() {
+                    match deadline.checked_duration_since(Instant::now()) {
+                        Some(left) => std::thread::sleep(left.min(TICK)),
+                        None => return Ok(Next::CaughtUp),
+                    }
+                    continue;
+                }
+            }
+            let step = open.waiting.take().map_or_else(|| open.feed.step(), Ok)?;
+            if let Some(piece) = step.piece.as_ref().filter(|_| follows)
+                && open.columns.admit(piece)?
+            {
+                open.waiting = Some(step);
+                return Ok(Next::Schema(open.columns.schema()));
+            }
+            let split = step.entries.last().filter(|_| follows).map_or(0, |(entry, _)| entry.id);
+            for (entry, layout) in step.entries {
+                open.ledger.record(entry, layout.as_ref());
+            }
+            open.unfinished.extend(step.unfinished.map(|file| (file.key, file.stamp)));
+            open.bytes_read += step.bytes;
+            match step.piece {
+                Some(piece) => return Ok(Next::Chunk(open.columns.chunk(piece, split))),
+                None if follows && Instant::now() > deadline => {
+                    return Ok(if open.feed.is_empty() { Next::CaughtUp } else { Next::Pending });
+                }
+                None => {}
+            }
+        }
     }
 
     fn position(&mut self) -> Result<State> {
-        Ok(State::new())
+        let open = opened(&mut self.open)?;
+        // Until a bounded job has read all, it has published nothing, and its types may yet change.
+        let mut table = Table::clone(&open.columns.table);
+        if open.feed.is_empty() {
+            table.fix();
+        }
+        let mut state = State::from([(Columns::KEY.into(), table.save())]);
+        open.ledger.save(&mut state);
+        Ok(state)
+    }
+
+    fn is_bounded(&self) -> bool {
+        !self.shared.options.follow
+    }
+
+    fn metadata_columns(&self) -> Vec<String> {
+        self.open.iter().flat_map(|open| open.columns.metadata()).collect()
+    }
+
+    fn backlog(&self) -> Backlog {
+        let Some(open) = &self.open else { return Backlog::default() };
+        let waiting = open.waiting.iter().flat_map(|step| &step.entries).map(|(entry, _)| entry.id);
+        // One unopened file holds the watermark as well as all of them do. A bounded job's chunks
+        // mix files and name none, so there it holds until the end.
+        Backlog { splits: waiting.chain(open.feed.ids()).collect() }
+    }
+
+    fn progress(&self) -> Progress {
+        let Some(open) = &self.open else { return Progress::default() };
+        let is_done = open.feed.is_empty() && open.waiting.is_none();
+        // The names are for a dry run, and a running job asks often.
+        let names = open.works.iter().take(if open.bytes_read == 0 { MAX_NAMES } else { 0 });
+        Progress {
+            bytes_read: open.bytes_read,
+            bytes_total: Some(open.bytes_total),
+            lag: Some(if is_done { 0 } else { open.bytes_total.saturating_sub(open.bytes_read) }),
+            skipped: 0,
+            inputs: names.map(|work| work.file.name.to_string()).collect(),
+        }
+    }
+
+    fn widen(&mut self, row: &BadRow) -> Result<bool> {
+        let (open, Some(column)) = (opened(&mut self.open)?, &row.column) else { return Ok(false) };
+        let could_help = open.columns.table.could_widen(column) && !open.hopeless.contains(column);
+        if open.has_widened
+            || !could_help
+            || self.shared.options.follow
+            || str::from_utf8(&row.place.raw).is_err()
+        {
+            return Ok(open.has_widened);
+        }
+        // Looking well past the row makes restarts few, and what they repeat a small share.
+        let before = open.columns.table.save();
+        open.learn(&self.shared, SURVEY_BYTES.max(open.bytes_read * 8))?;
+        open.has_widened = open.columns.table.save() != before;
+        open.hopeless.insert(column.clone());
+        Ok(open.has_widened)
+    }
+
+    fn settle_types(&mut self) {
+        self.settles_types = true;
+    }
+
+    fn describe(&self) -> Vec<String> {
+        self.open.iter().flat_map(|open| open.columns.describe()).collect()
     }
 }

@@ -1,0 +1,204 @@
+//! Decodes a block of text into a batch and its bad rows.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::block::Block;
+use super::build::Builder;
+use super::cells::Cells;
+use super::layout::Layout;
+use super::objects::Splitter;
+use super::split::{Fault, Tile, split_csv, split_json, split_text};
+use super::table::Table;
+use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, misfit};
+use crate::Result;
+
+/// The columns that say where a row came from, less those whose names the data has taken.
+pub(crate) fn metadata_fields(table: &Table) -> Vec<Field> {
+    let fields = [("_file", DataType::Utf8), ("_line", DataType::Int64)].into_iter();
+    let is_free = |name: &str| table.len() > 0 && table.names.find(name.as_bytes()).is_none();
+    fields
+        .filter(|(name, _)| is_free(name))
+        .map(|(name, kind)| Field::new(name, kind, true))
+        .collect()
+}
+
+/// A table's columns, and then its [`metadata_fields`].
+pub(crate) fn full_schema(table: &Table) -> SchemaRef {
+    let fields = table.columns.iter().map(|column| column.field());
+    Arc::new(Schema::new(fields.chain(metadata_fields(table)).collect::<Vec<_>>()))
+}
+
+/// Reads records of one layout into the columns of one table.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    table: Arc<Table>,
+    layout: Arc<Layout>,
+    schema: SchemaRef,
+    /// The field of a record that holds each column.
+    fields: Vec<Option<usize>>,
+    /// A field of the header that is no column, and may not be left out.
+    new_column: Option<String>,
+    layout_json: Arc<serde_json::Value>,
+}
+
+/// A decoded block.
+pub(crate) struct Rows {
+    pub batch: RecordBatch,
+    /// Where each row of the batch starts in the block.
+    pub starts: Vec<u32>,
+    pub empty_rows: usize,
+    pub(super) faults: Vec<Fault>,
+}
+
+impl Rows {
+    /// Whether a row is bad only for want of a wider type or another column.
+    pub fn could_widen(&self, table: &Table) -> bool {
+        self.faults.iter().filter_map(|fault| fault.column.as_ref()).any(|c| table.could_widen(c))
+    }
+}
+
+impl Decoder {
+    pub fn new(table: Arc<Table>, layout: Arc<Layout>) -> Self {
+        let (mut fields, mut new_column) = (vec![None; table.len()], None);
+        if layout.format == InputFormat::Json {
+            fields = (0..table.len()).map(Some).collect();
+        } else {
+            for (field, column) in table.names.assign(&layout.columns).into_iter().enumerate() {
+                match column {
+                    Some(column) => fields[column] = Some(field),
+                    None if table.options.on_new_column == OnNewColumn::Ignore => {}
+                    None => new_column = new_column.or(Some(layout.columns[field].clone())),
+                }
+            }
+        }
+        let layout_json = Arc::new(serde_json::to_value(&*layout).unwrap_or_default());
+        Self { schema: full_schema(&table), table, layout, fields, new_column, layout_json }
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub fn layout_json(&self) -> Arc<serde_json::Value> {
+        self.layout_json.clone()
+    }
+
+    /// Decodes the columns of the [`full_schema`] that are at `projection`.
+    pub fn decode(&self, block: &Block, projection: &[usize]) -> Result<Rows> {
+        let (table, layout) = (&*self.table, &*self.layout);
+        let (schema, policy) = (self.schema.project(projection)?, table.options.on_new_column);
+        let mut builders: Vec<_> = (projection.iter())
+            .map(|&index| {
+                Some((Builder::new(table.columns.get(index)?, policy), self.fields[index]?))
+            })
+            .collect();
+        let cells = Cells::new(block.buffer.padded(), layout, &table.options);
+        let (mut starts, mut ranges) = (Vec::new(), Vec::new());
+        let mut each = |tile: &Tile| {
+            let cells = Cells { has_plain_quotes: tile.has_plain_quotes, ..cells };
+            let share = (tile.starts.last().zip(tile.starts.first()))
+                .filter(|_| starts.is_empty() && tile.starts.len() > 16)
+                .map(|(last, first)| (last - first) as f32 / block.buffer.len() as f32);
+            for (builder, field) in builders.iter_mut().flatten() {
+                tile.field(*field, &mut ranges);
+                builder.push(&cells, &ranges);
+                share.inspect(|share| builder.expect(1.05 / share));
+            }
+            starts.extend_from_slice(tile.starts);
+        };
+        let leftovers = match layout.format {
+            InputFormat::Csv => split_csv(block, layout, &mut each),
+            InputFormat::Json => {
+                let mut splitter = Splitter::new(&table.columns, policy == OnNewColumn::Ignore);
+                let refuse = |refusal, line| misfit::object(&cells, refusal, line);
+                split_json(block, layout, (&mut splitter, table.len()), refuse, &mut each)
+            }
+            _ => split_text(block, layout, &mut each),
+        };
+
+        let (mut faults, mut kept) = (leftovers.faults, Vec::new());
+        let mut refuse = |row: usize, column: &String, reason| {
+            kept.resize(starts.len(), true);
+            if std::mem::take(&mut kept[row]) {
+                faults.push(Fault {
+                    start: starts[row] as usize,
+                    column: Some(column.clone()),
+                    reason,
+                });
+            }
+        };
+        if let Some(name) = &self.new_column {
+            (0..starts.len()).for_each(|row| refuse(row, name, misfit::new_column(policy)));
+        }
+        let mut arrays = Vec::with_capacity(projection.len());
+        for ((builder, field), &index) in builders.into_iter().zip(schema.fields()).zip(projection)
+        {
+            arrays.push(match builder {
+                Some((builder, _)) => {
+                    let (array, misfits) = builder.finish()?;
+                    misfits.into_iter().for_each(|(row, reason)| refuse(row, field.name(), reason));
+                    array
+                }
+                None if index < table.len() => {
+                    arrow::array::new_null_array(field.data_type(), starts.len())
+                }
+                None => self.metadata(block, &starts, field),
+            });
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(starts.len()));
+        let mut batch = RecordBatch::try_new_with_options(schema.into(), arrays, &options)?;
+        if !kept.is_empty() {
+            starts =
+                starts.iter().zip(&kept).filter(|(_, kept)| **kept).map(|(&at, _)| at).collect();
+            batch = arrow::compute::filter_record_batch(&batch, &BooleanArray::from(kept))?;
+        }
+        faults.sort_by_key(|fault| fault.start);
+        Ok(Rows { batch, starts, empty_rows: leftovers.empty_rows, faults })
+    }
+
+    fn metadata(&self, block: &Block, starts: &[u32], field: &Field) -> ArrayRef {
+        let lines = block.lines(starts.iter().map(|&start| start as usize), self.layout.line_end());
+        match field.data_type() {
+            DataType::Int64 => {
+                Arc::new(Int64Array::from_iter_values(lines.map(|(_, line)| line as i64)))
+            }
+            _ => {
+                let origins: Vec<&str> =
+                    lines.map(|(span, _)| &*block.spans[span].origin).collect();
+                Arc::new(StringArray::from(origins))
+            }
+        }
+    }
+
+    /// The places of the records that start at these positions.
+    pub fn places(&self, block: &Block, starts: &[usize]) -> Vec<Place> {
+        let lines = block.lines(starts.iter().copied(), self.layout.line_end());
+        let place = |(&start, (span, line)): (&usize, (usize, u64))| {
+            let span = &block.spans[span];
+            let bytes = &block.buffer.bytes()[..span.end];
+            let raw = bytes[start..self.layout.record_end(bytes, start).0].to_vec();
+            let layout = Some(self.layout_json());
+            Place { origin: span.origin.clone(), line, is_offset: false, raw, layout }
+        };
+        starts.iter().zip(lines).map(place).collect()
+    }
+
+    /// The batch and the bad rows, and where the batch's rows start.
+    pub fn explain(&self, block: &Block, rows: Rows) -> (Decoded, Vec<u32>) {
+        let starts: Vec<_> = rows.faults.iter().map(|fault| fault.start).collect();
+        let bad_row = |(fault, place): (Fault, Place)| {
+            // In another encoding, a letter can look like a delimiter, so this comes first.
+            let reason =
+                if str::from_utf8(&place.raw).is_ok() { fault.reason } else { super::not_utf8() };
+            BadRow { place, column: fault.column, reason }
+        };
+        let bad_rows =
+            rows.faults.into_iter().zip(self.places(block, &starts)).map(bad_row).collect();
+        (Decoded { batch: rows.batch, bad_rows }, rows.starts)
+    }
+}

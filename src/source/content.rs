@@ -1,0 +1,191 @@
+//! From the bytes of a file or a pipe to its text: decompression and encodings.
+
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::Duration;
+
+use encoding_rs::{DecoderResult, Encoding, UTF_8};
+
+use crate::Error;
+use crate::decode::{InputFormat, InputOptions};
+
+pub(super) type Reader = Box<dyn Read + Send>;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+/// What a file holds, ready to read.
+pub(super) struct Content {
+    pub reader: Reader,
+    pub is_compressed: bool,
+    /// Whether these are the file's own bytes.
+    pub is_raw: bool,
+    pub is_parquet: bool,
+}
+
+/// The format that the user gave, or that a name's suffix shows.
+pub(super) fn format_of(name: &str, options: &InputOptions) -> Option<InputFormat> {
+    let name = name.to_lowercase();
+    let name = [".gz", ".zst", ".zstd"].iter().find_map(|s| name.strip_suffix(s)).unwrap_or(&name);
+    let has_fields = options.delimiter.is_some()
+        || options.schema.as_ref().is_some_and(|columns| columns.contains(','));
+    options.input_format.or(match name.rsplit_once('.').map(|(_, suffix)| suffix) {
+        Some("csv" | "tsv") => Some(InputFormat::Csv),
+        Some("json" | "jsonl" | "ndjson") => Some(InputFormat::Json),
+        Some("txt" | "text") if !has_fields => Some(InputFormat::Text),
+        Some("parquet") => Some(InputFormat::Parquet),
+        _ => None,
+    })
+}
+
+/// The first bytes of a reader, and a reader of all of it.
+fn peek(mut reader: Reader, count: u64) -> io::Result<(Vec<u8>, Reader)> {
+    let mut first = vec![0; count as usize];
+    let mut filled = 0;
+    // No signature has a line end so early, and a pipe may have nothing more for a long time.
+    while filled < 4 && !first[..filled].contains(&b'\n') {
+        match reader.read(&mut first[filled..])? {
+            0 => break,
+            read => filled += read,
+        }
+    }
+    first.truncate(filled);
+    Ok((first.clone(), Box::new(Cursor::new(first).chain(reader))))
+}
+
+impl Content {
+    /// Looks at the first bytes for a compression's signature and a byte order mark.
+    pub fn open(raw: Reader, encoding: Option<&'static Encoding>) -> io::Result<Self> {
+        let (mut first, mut reader) = peek(raw, 8)?;
+        let refuse = |what: &str, help: &str| {
+            let error = Error::bad_input(format!("this is {what}, which cannot be read"));
+            Err(io::Error::other(error.with_help(help)))
+        };
+        let is_compressed = match first[..] {
+            [0x1f, 0x8b, ..] => {
+                let buffered = BufReader::with_capacity(64 << 10, reader);
+                reader = Box::new(Damage("gzip", flate2::bufread::MultiGzDecoder::new(buffered)));
+                true
+            }
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                reader = Box::new(Damage("zstd", zstd::Decoder::new(reader)?));
+                true
+            }
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                return refuse("a spreadsheet or a zip archive", "save it as CSV, or unpack it");
+            }
+            [0xfd, b'7', b'z', b'X', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+                return refuse("compressed with xz or bzip2", "unpack it, or use gzip or zstd");
+            }
+            _ => false,
+        };
+        if is_compressed {
+            (first, reader) = peek(reader, 8)?;
+        }
+        let is_parquet = matches!(first[..], [b'P', b'A', b'R', b'1', 0x15, ..]);
+        let encoding = Encoding::for_bom(&first).map(|(marked, _)| marked).or(encoding);
+        let encoding = encoding.filter(|&encoding| encoding != UTF_8 && !is_parquet);
+        if let Some(encoding) = encoding {
+            let (decoder, input) = (encoding.new_decoder(), BufReader::new(reader));
+            reader = Box::new(Transcoder { decoder, input, text: Cursor::default() });
+        }
+        Ok(Self { reader, is_compressed, is_raw: !is_compressed && encoding.is_none(), is_parquet })
+    }
+}
+
+/// Tells a decompressor's complaints, which no retry mends, from those of the disk.
+struct Damage<R>(&'static str, R);
+
+impl<R: Read> Read for Damage<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.read(buffer).map_err(|error| {
+            if error.raw_os_error().is_some() || error.get_ref().is_some_and(|e| e.is::<Error>()) {
+                return error;
+            }
+            let is_short = error.kind() == ErrorKind::UnexpectedEof;
+            let state = if is_short { "truncated" } else { "damaged" };
+            let ours = Error::bad_input(format!("its {} data is {state}: {error}", self.0));
+            io::Error::new(error.kind(), ours.with_help("copy or make the file again"))
+        })
+    }
+}
+
+/// Gives UTF-8. What cannot be decoded becomes a byte that UTF-8 never has, so that its row is
+/// refused; the library's own reader would put a replacement character there without a word.
+struct Transcoder {
+    decoder: encoding_rs::Decoder,
+    input: BufReader<Reader>,
+    text: Cursor<Vec<u8>>,
+}
+
+impl Read for Transcoder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.text.fill_buf()?.is_empty() {
+            let input = self.input.fill_buf()?;
+            let is_last = input.is_empty();
+            let mut text = vec![0; input.len() * 3 + 32];
+            let (result, read, written) =
+                self.decoder.decode_to_utf8_without_replacement(input, &mut text, is_last);
+            text.truncate(written);
+            text.extend(matches!(result, DecoderResult::Malformed(..)).then_some(0xff));
+            self.input.consume(read);
+            self.text = Cursor::new(text);
+            if is_last {
+                // A finished decoder may not be used again.
+                self.decoder = self.decoder.encoding().new_decoder_without_bom_handling();
+                break;
+            }
+        }
+        self.text.read(buffer)
+    }
+}
+
+/// Reads on a thread of its own, a little ahead of its user.
+pub(super) struct Ahead {
+    pieces: Receiver<io::Result<Vec<u8>>>,
+    piece: Cursor<Vec<u8>>,
+    /// How long a read waits before it fails with [`ErrorKind::WouldBlock`].
+    patience: Duration,
+    has_ended: bool,
+}
+
+impl Ahead {
+    pub fn new(
+        open: impl FnOnce() -> io::Result<Reader> + Send + 'static,
+        patience: Duration,
+    ) -> Self {
+        let (sender, pieces) = sync_channel(8);
+        std::thread::spawn(move || {
+            let pump = || {
+                let (mut reader, mut buffer) = (open()?, vec![0; PIECE_BYTES]);
+                loop {
+                    let count = match reader.read(&mut buffer) {
+                        Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                        read => read?,
+                    };
+                    // An empty piece marks the end, so that a thread that dies is not taken for it.
+                    if sender.send(Ok(buffer[..count].to_vec())).is_err() || count == 0 {
+                        return Ok(());
+                    }
+                }
+            };
+            // This fails only if nobody reads any more.
+            let _ = pump().map_err(|error| sender.send(Err(error)));
+        });
+        Self { pieces, piece: Cursor::default(), patience, has_ended: false }
+    }
+}
+
+impl Read for Ahead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.piece.fill_buf()?.is_empty() && !self.has_ended {
+            let piece =
+                self.pieces.recv_timeout(self.patience).map_err(|error| match error {
+                    RecvTimeoutError::Timeout => ErrorKind::WouldBlock.into(),
+                    RecvTimeoutError::Disconnected => io::Error::other("reading has failed"),
+                })??;
+            self.has_ended = piece.is_empty();
+            self.piece = Cursor::new(piece);
+        }
+        self.piece.read(buffer)
+    }
+}

@@ -1,0 +1,275 @@
+//! Reads a queue of files, a piece at a time.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::file::Found;
+use super::fingerprint::{Bookmarks, Fingerprint, Resumed, hash_whole};
+use super::ledger::Entry;
+use crate::decode::{
+    BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile,
+};
+use crate::source::content::{Ahead, Content, Reader, format_of};
+use crate::source::framer::{Framer, Sniffer};
+use crate::source::piece::{Part, Piece};
+use crate::source::rejects::rejected_rows;
+use crate::{Error, Result};
+
+/// Downloads that run ahead of the file that is being read.
+const DOWNLOADS_AHEAD: usize = 8;
+
+/// What all that read a source's files share.
+pub(super) struct Shared {
+    pub options: Arc<InputOptions>,
+    pub notices: Arc<Notices>,
+    pub bookmarks: Bookmarks,
+}
+
+/// A file to read, from where its entry stops.
+#[derive(Clone)]
+pub(super) struct Work {
+    pub file: Found,
+    pub entry: Entry,
+    pub layout: Option<Arc<Layout>>,
+    /// Whether its rows are passed over.
+    pub is_skipped: bool,
+}
+
+impl Work {
+    /// About how many bytes of the file are unread.
+    pub fn size(&self) -> u64 {
+        self.file
+            .stamp
+            .size
+            .checked_sub(self.entry.length)
+            .filter(|&n| n > 0)
+            .unwrap_or(self.file.stamp.size)
+    }
+
+    pub fn is_parquet(&self, options: &InputOptions) -> bool {
+        format_of(&self.file.name, options) == Some(InputFormat::Parquet)
+    }
+
+    /// Whether a followed file has been left alone for so long that its writer must be done.
+    ///
+    /// A writer with a buffer can stop in the middle of a line for many minutes. One that has
+    /// renamed its file has finished with it.
+    pub fn has_settled(file: &Found) -> bool {
+        let was_moved = file.stamp.changed > file.stamp.modified;
+        file.stamp.age() > Duration::from_secs(if was_moved { 10 } else { 3600 })
+    }
+}
+
+/// A piece, and what the ledger must record when it is handed out.
+#[derive(Default)]
+pub(super) struct Step {
+    pub piece: Option<Piece>,
+    pub entries: Vec<(Entry, Option<Arc<Layout>>)>,
+    /// Bytes of the files, as they are stored.
+    pub bytes: u64,
+    /// A followed file that stops in the middle of a record.
+    pub unfinished: Option<Found>,
+}
+
+enum Body {
+    Text(Box<(Framer, Fingerprint)>),
+    Parquet(Arc<ParquetFile>),
+}
+
+struct Reading {
+    work: Work,
+    body: Body,
+    /// The part of the work's size that no step has counted.
+    uncounted: u64,
+    /// About how many bytes of text come from one of the file.
+    expansion: u64,
+}
+
+pub(super) struct Feed {
+    shared: Arc<Shared>,
+    sniffer: Sniffer,
+    queue: VecDeque<(Work, Option<Reader>)>,
+    current: Option<Reading>,
+    /// Whether only the first few rows of each file are wanted.
+    pub heads_only: bool,
+}
+
+impl Feed {
+    pub fn new(shared: Arc<Shared>, works: impl IntoIterator<Item = Work>) -> Self {
+        let sniffer = Sniffer::new(shared.options.clone(), shared.notices.clone());
+        let queue = works.into_iter().map(|work| (work, None)).collect();
+        Self { shared, sniffer, queue, current: None, heads_only: false }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.current.is_none() && self.queue.is_empty()
+    }
+
+    /// The entries of the file that is being read, and of the next.
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        let next = self.queue.front().map(|(work, _)| work.entry.id);
+        self.current.iter().map(|reading| reading.work.entry.id).chain(next)
+    }
+
+    /// Reads one piece. A bounded job's small files share one.
+    pub fn step(&mut self) -> Result<Step> {
+        let (mut step, follows) = (Step::default(), self.shared.options.follow);
+        let mut block = Block { buffer: Buffer::recycled(), spans: Vec::new() };
+        let (mut layout, mut has_rejects) = (None, false);
+        while block.buffer.len() < BLOCK_BYTES * 3 / 4 && step.entries.len() < 1024 {
+            let Some(mut reading) = self.next_reading()? else { break };
+            let work = &mut reading.work;
+            let is_rejects = work.file.name.ends_with(".rejected");
+            let is_alone =
+                is_rejects || work.is_skipped || matches!(reading.body, Body::Parquet(_));
+            if is_alone && layout.is_some() {
+                self.current = Some(reading);
+                break;
+            }
+            let (is_drained, bytes) = match &mut reading.body {
+                Body::Parquet(file) => {
+                    let rows = file.rows_from(work.entry.lines).filter(|_| !work.is_skipped);
+                    let left = file.rows().saturating_sub(work.entry.lines).max(1);
+                    work.entry.lines = rows.as_ref().map_or(file.rows(), |rows| rows.end);
+                    work.entry.unfinished = work.entry.lines < file.rows();
+                    let rows = rows.unwrap_or_default();
+                    let bytes = reading.uncounted / left * (rows.end - rows.start);
+                    step.piece = Some(Piece::Parquet(file.clone(), rows));
+                    (!work.entry.unfinished, bytes)
+                }
+                Body::Text(text) => {
+                    let (framer, fingerprint) = &mut **text;
+                    let wanted =
+                        if self.heads_only { 32 << 10 } else { BLOCK_BYTES - block.buffer.len() };
+                    let Some(cut) =
+                        framer.cut(&mut block, layout.as_ref(), wanted, &mut self.sniffer)?
+                    else {
+                        self.current = Some(reading);
+                        break;
+                    };
+                    let (entry, rows) = (&mut work.entry, cut.rows - cut.bytes.start);
+                    fingerprint.add(entry, &block.buffer.bytes()[cut.bytes.clone()], rows);
+                    (entry.lines, entry.open_line) = (framer.lines, framer.has_open_line);
+                    entry.unfinished = !(framer.has_ended && framer.rest.is_empty());
+                    work.layout = framer.layout.clone();
+                    if work.is_skipped {
+                        block.spans.clear();
+                        block.buffer.truncate(0);
+                        // Recording part of it would let a restart read the rest as new rows.
+                        if !cut.is_drained {
+                            self.current = Some(reading);
+                            continue;
+                        }
+                    } else {
+                        layout = layout.or(framer.layout.clone());
+                    }
+                    if cut.is_drained && follows {
+                        self.shared.bookmarks.keep(entry, fingerprint);
+                        step.unfinished = entry.unfinished.then(|| work.file.clone());
+                    }
+                    (cut.is_drained, cut.bytes.len() as u64 / reading.expansion)
+                }
+            };
+            let bytes =
+                if is_drained { reading.uncounted } else { bytes.min(reading.uncounted / 2) };
+            (step.bytes, reading.uncounted) = (step.bytes + bytes, reading.uncounted - bytes);
+            step.entries.push((work.entry.clone(), work.layout.clone()));
+            has_rejects = is_rejects;
+            self.current = Some(reading).filter(|_| !is_drained && !self.heads_only);
+            if !is_drained || is_alone || follows || self.heads_only {
+                break;
+            }
+        }
+        if has_rejects {
+            let parts = rejected_rows(&block, &self.shared.options)?;
+            step.piece = (!parts.is_empty()).then_some(Piece::Text(parts));
+        } else if let Some(layout) = layout.filter(|_| block.buffer.len() > 0) {
+            step.piece = Some(Piece::Text(vec![Part { block, layout }]));
+        }
+        Ok(step)
+    }
+
+    fn next_reading(&mut self) -> Result<Option<Reading>> {
+        while self.current.is_none() {
+            let is_small = |work: &Work| work.file.is_remote() && work.entry.length == 0;
+            for (work, reader) in self.queue.iter_mut().take(DOWNLOADS_AHEAD) {
+                if reader.is_none() && is_small(work) && work.file.stamp.size < 8 << 20 {
+                    *reader = work.file.open().ok();
+                }
+            }
+            let Some((work, reader)) = self.queue.pop_front() else { break };
+            let file = work.file.clone();
+            match self.open(work, reader) {
+                // The next look at the folder finds where it went, or the rest of it.
+                Err(error)
+                    if self.shared.options.follow
+                        && matches!(
+                            error.kind(),
+                            ErrorKind::NotFound | ErrorKind::UnexpectedEof
+                        ) => {}
+                opened => self.current = Some(opened.map_err(|error| file.failed(error))?),
+            }
+        }
+        Ok(self.current.take())
+    }
+
+    fn open(&self, mut work: Work, download: Option<Reader>) -> io::Result<Reading> {
+        let (options, file) = (&*self.shared.options, &work.file);
+        let is_complete = !options.follow || file.is_remote() || Work::has_settled(file);
+        let (uncounted, format) = (work.size(), format_of(&file.name, options));
+        let is_parquet = format == Some(InputFormat::Parquet) && file.stamp.size > 0;
+        let Resumed { content, fingerprint, .. } = if work.entry.length == 0
+            || work.layout.is_none()
+        {
+            let raw = download.map_or_else(|| file.open(), Ok)?;
+            let content = Content::open(raw, options.encoding.filter(|_| !is_parquet))?;
+            Resumed { content, fingerprint: Fingerprint::default(), next: None }
+        } else {
+            let resumed = self.shared.bookmarks.resume(file, &work.entry, options)?;
+            resumed
+                .ok_or_else(|| io::Error::new(ErrorKind::NotFound, "it changed during the run"))?
+        };
+        if is_parquet || content.is_parquet {
+            let body = Body::Parquet(self.open_parquet(&mut work, content)?.into());
+            return Ok(Reading { work, body, uncounted, expansion: 1 });
+        }
+        let mut reader = content.reader;
+        if content.is_compressed && file.stamp.size > 256 << 10 && !self.heads_only {
+            reader = Box::new(Ahead::new(move || Ok(reader), Duration::MAX));
+        }
+        let mut framer =
+            Framer::new(reader, file.name.clone(), format.filter(|&f| f != InputFormat::Parquet));
+        (framer.lines, framer.has_open_line) = (work.entry.lines, work.entry.open_line);
+        (framer.is_complete, framer.is_compressed) = (is_complete, content.is_compressed);
+        framer.layout = match file.name.ends_with(".rejected") {
+            true => Some(Layout::new(InputFormat::Json).into()),
+            false => work.layout.clone(),
+        };
+        let expansion = if content.is_compressed { 4 } else { 1 };
+        Ok(Reading { work, body: Body::Text((framer, fingerprint).into()), uncounted, expansion })
+    }
+
+    fn open_parquet(&self, work: &mut Work, content: Content) -> io::Result<ParquetFile> {
+        let file = match work.file.open_local()?.filter(|_| content.is_raw) {
+            Some(file) if self.heads_only => file,
+            Some(file) => {
+                hash_whole(content.reader, &mut work.entry, &mut io::sink()).map(|()| file)?
+            }
+            None => {
+                let mut copy = tempfile::tempfile()?;
+                hash_whole(content.reader, &mut work.entry, &mut copy).map(|()| copy)?
+            }
+        };
+        ParquetFile::open(file, work.file.name.clone()).map_err(|error: Error| {
+            // Its footer is written last.
+            let may_grow =
+                work.file.stamp.age() < Duration::from_secs(3600) && !work.file.is_remote();
+            io::Error::new(
+                if may_grow { ErrorKind::UnexpectedEof } else { ErrorKind::Other },
+                error,
+            )
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! One input file, on a disk or in a store.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, Bytes};
+use futures::{SinkExt, StreamExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::source::content::Reader;
+use crate::{Error, Result};
+
+/// What the file system says of a file. While it stays the same, so does the content.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    pub size: u64,
+    /// When it was last written, in nanoseconds since 1970.
+    pub modified: u64,
+    /// When it was last written or renamed; in a store, a hash of its tag.
+    pub changed: u64,
+    /// Stays with a file through renames. 0 where there is no such thing.
+    pub node: u64,
+}
+
+fn nanos(time: io::Result<SystemTime>) -> Option<u64> {
+    Some(time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as u64)
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        let (modified, created) =
+            (nanos(metadata.modified()).unwrap_or(0), nanos(metadata.created()));
+        #[cfg(unix)]
+        let (changed, node) = {
+            use std::os::unix::fs::MetadataExt;
+            let changed = (metadata.ctime() as u64).wrapping_mul(1_000_000_000);
+            // Inode numbers are used again, and device numbers can change at a reboot.
+            let seed = created.unwrap_or(metadata.dev());
+            let node = XxHash3_64::oneshot_with_seed(seed, &metadata.ino().to_le_bytes());
+            (changed.wrapping_add(metadata.ctime_nsec() as u64), node)
+        };
+        #[cfg(not(unix))]
+        let (changed, node) = (modified, created.unwrap_or(0));
+        Self { size: metadata.len(), modified, changed, node }
+    }
+
+    /// The time since it was last written.
+    pub fn age(&self) -> Duration {
+        let now = nanos(Ok(SystemTime::now())).unwrap_or(0);
+        Duration::from_nanos(now.saturating_sub(self.modified))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Location {
+    Disk(PathBuf),
+    Store(Arc<dyn ObjectStore>, object_store::path::Path),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Found {
+    /// As the user spelt it.
+    pub name: Arc<str>,
+    /// The same however it is spelt.
+    pub key: String,
+    pub stamp: Stamp,
+    pub location: Location,
+}
+
+/// A path as text that differs for different paths.
+pub(super) fn key_of(path: &Path) -> String {
+    path.to_str().map_or_else(|| format!("{path:?}"), String::from)
+}
+
+impl Found {
+    /// The file at a canonical path, if there is one.
+    pub fn at(path: &Path) -> Option<Self> {
+        let stamp = Stamp::of(&std::fs::metadata(path).ok().filter(Metadata::is_file)?);
+        let key = key_of(path);
+        Some(Self { name: key.as_str().into(), key, stamp, location: Location::Disk(path.into()) })
+    }
+
+    pub fn in_store(store: &Arc<dyn ObjectStore>, authority: &str, object: ObjectMeta) -> Self {
+        let key = format!("{authority}/{}", object.location);
+        let stamp = Stamp {
+            size: object.size,
+            // Listings and single answers give the time with different precision.
+            modified: (object.last_modified.timestamp() as u64).wrapping_mul(1_000_000_000),
+            changed: XxHash3_64::oneshot(
+                object.e_tag.unwrap_or_default().trim_matches('"').as_bytes(),
+            ),
+            node: 0,
+        };
+        let location = Location::Store(store.clone(), object.location);
+        Self { name: key.as_str().into(), key, stamp, location }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.location, Location::Store(..))
+    }
+
+    /// Opens a file on a disk. Fails with [`io::ErrorKind::NotFound`] if another has taken its name.
+    pub fn open_local(&self) -> io::Result<Option<File>> {
+        let Location::Disk(path) = &self.location else { return Ok(None) };
+        let file = File::open(path)?;
+        if Stamp::of(&file.metadata()?).node != self.stamp.node {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "it was replaced during the run"));
+        }
+        Ok(Some(file))
+    }
+
+    /// Its bytes. A download starts at once.
+    pub fn open(&self) -> io::Result<Reader> {
+        let Location::Store(store, path) = self.location.clone() else {
+            return Ok(Box::new(self.open_local()?.ok_or(io::ErrorKind::NotFound)?));
+        };
+        let (mut sender, pieces) = futures::channel::mpsc::channel(16);
+        runtime().map_err(io::Error::other)?.spawn(async move {
+            let mut pieces = match store.get(&path).await {
+                Ok(found) => found.into_stream(),
+                Err(error) => futures::stream::iter([Err(error)]).boxed(),
+            };
+            while let Some(piece) = pieces.next().await {
+                if sender.send(piece.map(Some)).await.is_err() {
+                    return;
+                }
+            }
+            // This fails only if nobody reads any more.
+            let _ = sender.send(Ok(None)).await;
+        });
+        Ok(Box::new(Download { pieces, piece: Some(Bytes::new()) }))
+    }
+
+    pub fn failed(&self, error: io::Error) -> Error {
+        match error.kind() {
+            io::ErrorKind::PermissionDenied => Error::bad_input(format!("{}: {error}", self.name)),
+            _ => Error::from(error).context(&self.name),
+        }
+    }
+}
+
+pub(super) fn runtime() -> Result<tokio::runtime::Handle> {
+    tokio::runtime::Handle::try_current()
+        .map_err(|_| Error::bad_config("a remote input must be read inside a Tokio runtime"))
+}
+
+struct Download {
+    pieces: futures::channel::mpsc::Receiver<object_store::Result<Option<Bytes>>>,
+    /// `None` after the last.
+    piece: Option<Bytes>,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.as_ref().is_some_and(Bytes::is_empty) {
+            let next = futures::executor::block_on(self.pieces.next());
+            let next =
+                next.ok_or_else(|| io::Error::other(Error::unavailable("the download stopped")))?;
+            self.piece = next.map_err(|error| {
+                let is_gone = matches!(error, object_store::Error::NotFound { .. });
+                let kind = if is_gone { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+                io::Error::new(kind, Error::from(error))
+            })?;
+        }
+        self.piece.as_mut().map_or(Ok(0), |piece| piece.reader().read(buffer))
+    }
+}

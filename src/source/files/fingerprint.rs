@@ -1,0 +1,183 @@
+//! Hashes of a file's text, by which it is known again.
+
+use std::hash::Hasher;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+
+use hashbrown::HashMap;
+use twox_hash::XxHash3_64;
+
+use super::file::Found;
+use super::ledger::Entry;
+use crate::decode::InputOptions;
+use crate::source::content::{Content, Reader};
+
+/// A file's start is at most this long.
+pub(super) const START_BYTES: usize = 64 << 10;
+const TAIL_BYTES: usize = 256;
+const MAX_BOOKMARKS: usize = 4096;
+
+/// The running hash of what has been read.
+#[derive(Clone, Default)]
+pub(super) struct Fingerprint {
+    hasher: XxHash3_64,
+    /// The first bytes, until the entry has its start.
+    head: Vec<u8>,
+    tail: Vec<u8>,
+}
+
+fn line_end(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr2(b'\n', b'\r', bytes)
+}
+
+impl Fingerprint {
+    /// Adds the next bytes of a file, whose rows start at `rows`.
+    pub fn add(&mut self, entry: &mut Entry, bytes: &[u8], rows: usize) {
+        self.hasher.write(bytes);
+        (entry.length, entry.hash) = (entry.length + bytes.len() as u64, self.hasher.finish());
+        if entry.start == 0 {
+            let blank = bytes[rows..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            let first_row = &bytes[rows + blank..];
+            let end = rows + blank + line_end(first_row).unwrap_or(first_row.len());
+            self.head.extend_from_slice(&bytes[..end.min(START_BYTES - self.head.len())]);
+            if !first_row.is_empty() {
+                entry.start = XxHash3_64::oneshot(&std::mem::take(&mut self.head));
+            }
+        }
+        if let text @ [_, ..] = bytes[rows..].trim_ascii_end() {
+            let last = memchr::memrchr2(b'\n', b'\r', text).map_or(0, |at| at + 1);
+            entry.last_line = XxHash3_64::oneshot(&text[last..]);
+        }
+        self.keep_tail(bytes);
+    }
+
+    fn keep_tail(&mut self, bytes: &[u8]) {
+        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+    }
+}
+
+/// Every value that [`Entry::start`] could have for this file.
+pub(super) fn possible_starts(file: &Found, options: &InputOptions) -> io::Result<Vec<u64>> {
+    let mut bytes = Vec::new();
+    let content = Content::open(file.open()?, options.encoding);
+    match content
+        .and_then(|content| content.reader.take(START_BYTES as u64).read_to_end(&mut bytes))
+    {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+        _ => {}
+    }
+    let (mut hasher, mut at) = (XxHash3_64::new(), 0);
+    let starts = memchr::memchr2_iter(b'\n', b'\r', &bytes).chain([bytes.len()]).map(|end| {
+        hasher.write(&bytes[std::mem::replace(&mut at, end)..end]);
+        hasher.finish()
+    });
+    Ok(starts.collect())
+}
+
+/// Whether a file has the first or the last row that was read of another.
+pub(super) fn shares_rows(file: &Found, entry: &Entry, options: &InputOptions) -> io::Result<bool> {
+    if possible_starts(file, options)?.contains(&entry.start) {
+        return Ok(true);
+    }
+    let content = Content::open(file.open()?, options.encoding)?;
+    for line in BufReader::new(content.reader.take(2 * entry.length + 1024)).split(b'\n') {
+        if XxHash3_64::oneshot(line?.trim_ascii_end()) == entry.last_line {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A file that is open just after what has been read of it.
+pub(super) struct Resumed {
+    pub content: Content,
+    pub fingerprint: Fingerprint,
+    /// The byte that comes next, if any does.
+    pub next: Option<u8>,
+}
+
+/// Fingerprints of large files as they were last left, so that an appended line does not cost a
+/// reading of all that is before it.
+#[derive(Default)]
+pub(super) struct Bookmarks(parking_lot::Mutex<HashMap<u64, (u64, Fingerprint)>>);
+
+impl Bookmarks {
+    pub fn keep(&self, entry: &Entry, fingerprint: &Fingerprint) {
+        let mut all = self.0.lock();
+        if all.len() >= MAX_BOOKMARKS {
+            all.clear();
+        }
+        if entry.length > START_BYTES as u64 {
+            all.insert(entry.id, (entry.length, fingerprint.clone()));
+        }
+    }
+
+    /// Opens a file after an entry's text. `None` if it does not start with that text.
+    pub fn resume(
+        &self,
+        file: &Found,
+        entry: &Entry,
+        options: &InputOptions,
+    ) -> io::Result<Option<Resumed>> {
+        let mut content = Content::open(file.open()?, options.encoding)?;
+        let bookmark = self.0.lock().get(&entry.id).cloned();
+        let has_grown = file.stamp.node == entry.stamp.node && file.stamp.size > entry.length;
+        let fingerprint = if let Some((length, fingerprint)) = bookmark
+            && length == entry.length
+            && has_grown
+            && content.is_raw
+            && let Some(mut local) = file.open_local()?
+        {
+            let mut tail = vec![0; fingerprint.tail.len()];
+            local.seek(SeekFrom::Start(length - tail.len() as u64))?;
+            let is_same = local.read_exact(&mut tail).is_ok() && tail == fingerprint.tail;
+            content.reader = Box::new(local);
+            is_same.then_some(fingerprint)
+        } else {
+            hash_prefix(&mut content.reader, entry)?
+        };
+        let Some(fingerprint) = fingerprint else { return Ok(None) };
+        let mut next = Vec::new();
+        content.reader.by_ref().take(1).read_to_end(&mut next)?;
+        let first = next.first().copied();
+        content.reader = Box::new(Cursor::new(next).chain(content.reader));
+        Ok(Some(Resumed { content, fingerprint, next: first }))
+    }
+}
+
+fn hash_prefix(reader: &mut Reader, entry: &Entry) -> io::Result<Option<Fingerprint>> {
+    let (mut fingerprint, mut left) = (Fingerprint::default(), entry.length);
+    let mut buffer = vec![0; left.min(256 << 10) as usize];
+    while left > 0 {
+        let wanted = buffer.len().min(left as usize);
+        let count = reader.read(&mut buffer[..wanted])?;
+        if count == 0 {
+            return Ok(None);
+        }
+        fingerprint.hasher.write(&buffer[..count]);
+        fingerprint.keep_tail(&buffer[..count]);
+        left -= count as u64;
+    }
+    Ok((entry.length == 0 || fingerprint.hasher.finish() == entry.hash).then_some(fingerprint))
+}
+
+/// Copies all of a Parquet file to `copy`, and sets its entry's length and hashes.
+pub(super) fn hash_whole(
+    mut reader: Reader,
+    entry: &mut Entry,
+    copy: &mut dyn io::Write,
+) -> io::Result<()> {
+    let (mut hasher, mut bytes) = (XxHash3_64::new(), Vec::new());
+    entry.length = 0;
+    while reader.by_ref().take(1 << 20).read_to_end(&mut bytes)? > 0 {
+        if entry.length == 0 {
+            entry.start = XxHash3_64::oneshot(&bytes[..bytes.len().min(START_BYTES)]);
+        }
+        hasher.write(&bytes);
+        copy.write_all(&bytes)?;
+        entry.length += bytes.len() as u64;
+        bytes.clear();
+    }
+    entry.hash = hasher.finish();
+    Ok(())
+}

@@ -1,0 +1,304 @@
+//! Finds the files that paths, folders, globs and URLs name.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use globset::{GlobBuilder, GlobMatcher};
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::file::{Found, Location, Stamp, key_of, runtime};
+use crate::options::Setting;
+use crate::{Error, Result};
+
+type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// The inputs of a job.
+#[derive(Default)]
+pub(super) struct Lister {
+    pub inputs: Vec<String>,
+    pub filters: Vec<Filter>,
+    pub settings: Vec<Setting>,
+    pub outputs: Vec<String>,
+    /// The client and the path of each URL.
+    stores: parking_lot::Mutex<HashMap<String, (Arc<dyn ObjectStore>, object_store::path::Path)>>,
+}
+
+/// Which files under a root are wanted.
+enum Choice {
+    All,
+    Only(OsString),
+    Glob {
+        whole: GlobMatcher,
+        /// What a folder must match at each depth, as far as that is known.
+        levels: Vec<GlobMatcher>,
+        folders_only: bool,
+    },
+}
+
+/// A folder on a disk that may hold input.
+#[derive(Clone)]
+pub(super) struct Folder {
+    /// As the user spelt it.
+    spelt: PathBuf,
+    pub canonical: PathBuf,
+    /// From the root, with a last `/` unless it is empty.
+    relative: String,
+    choice: Arc<Choice>,
+    /// The canonical form of each output.
+    outputs: Arc<[PathBuf]>,
+}
+
+impl Folder {
+    pub fn is_root(&self) -> bool {
+        self.relative.is_empty()
+    }
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || [".tmp", "._COPYING_", ".crdownload"].iter().any(|suffix| name.ends_with(suffix))
+}
+
+impl Choice {
+    /// Splits an input into the part before any glob, and the rest.
+    fn split(input: &str) -> Result<(&str, Self)> {
+        let Some(first) = input.find(['*', '?', '[', '{']) else { return Ok((input, Self::All)) };
+        let (root, pattern) =
+            input.split_at(input[..first].rfind('/').map_or(0, |slash| slash + 1));
+        let compile = |pattern: &str| {
+            GlobBuilder::new(pattern)
+                .literal_separator(true)
+                .build()
+                .map(|glob| glob.compile_matcher())
+        };
+        let (folders_only, pattern) = (pattern.ends_with('/'), pattern.trim_end_matches('/'));
+        let whole =
+            compile(pattern).map_err(|e| Error::bad_config(format!("{input}: {}", e.kind())))?;
+        let levels = pattern.split('/').take_while(|level| !level.contains("**"));
+        let levels = levels.map_while(|level| compile(level).ok()).collect();
+        Ok((root, Self::Glob { whole, levels, folders_only }))
+    }
+
+    fn takes(&self, relative: &str, is_folder: bool) -> bool {
+        match self {
+            Self::Only(name) => !is_folder && name.to_string_lossy() == relative,
+            _ if relative.split('/').any(is_hidden) => false,
+            Self::All => true,
+            Self::Glob { levels, .. } if is_folder => {
+                relative.split('/').zip(levels).all(|(name, level)| level.is_match(name))
+            }
+            Self::Glob { whole, folders_only, .. } => {
+                relative.match_indices('/').any(|(slash, _)| whole.is_match(&relative[..slash]))
+                    || (!folders_only && whole.is_match(relative))
+            }
+        }
+    }
+}
+
+fn local_path(input: &str) -> Option<PathBuf> {
+    match input.split_once("://") {
+        Some(("file", path)) => Some(path.into()),
+        Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => None,
+        _ => Some(input.into()),
+    }
+}
+
+/// The canonical form of a path whose last parts may not exist yet.
+fn resolve(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved =
+        |base: &Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or(path)
+}
+
+/// Whether a file is an output's own. Its rejected rows are not: they are there to be read again.
+fn is_output(path: &Path, outputs: &[PathBuf]) -> bool {
+    path.extension() != Some(OsStr::new("rejected")) && outputs.iter().any(|o| path.starts_with(o))
+}
+
+impl Lister {
+    /// The files of each input, in the order of their names. `visit` sees each local folder before
+    /// it is read, so that it can be watched with no gap.
+    pub fn list(&self, must_match: bool, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
+        let outputs = self.outputs.iter().filter_map(|output| local_path(output));
+        let outputs: Arc<[_]> = outputs.map(|output| resolve(&output)).collect();
+        let mut all = Vec::new();
+        for input in &self.inputs {
+            let mut found = match local_path(input) {
+                Some(path) => self.list_disk(&path, outputs.clone(), visit)?,
+                None => self.list_store(input)?,
+            };
+            if must_match && found.is_empty() {
+                return Err(Error::bad_input(format!("{input}: no file matches this input"))
+                    .with_help(
+                        "check the path; names that start with . or _ or end in .tmp are skipped, \
+                     and so is all that is inside the output",
+                    ));
+            }
+            found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            all.append(&mut found);
+        }
+        let mut seen = HashSet::with_capacity(all.len());
+        all.retain(|file| seen.insert(file.key.clone()));
+        Ok(all)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.inputs.iter().any(|input| local_path(input).is_none())
+    }
+
+    fn list_disk(
+        &self,
+        path: &Path,
+        outputs: Arc<[PathBuf]>,
+        visit: &mut dyn FnMut(&Folder),
+    ) -> Result<Vec<Found>> {
+        let text = path.to_string_lossy();
+        let (root, choice) = match (std::fs::metadata(path), path.parent().zip(path.file_name())) {
+            (Ok(found), _) if found.is_dir() => (path, Choice::All),
+            (Ok(_), Some((parent, name))) => (parent, Choice::Only(name.into())),
+            _ => Choice::split(&text).map(|(root, choice)| (Path::new(root), choice))?,
+        };
+        let Ok(canonical) = Path::new(".").join(root).canonicalize() else { return Ok(Vec::new()) };
+        let (mut found, mut seen) = (Vec::new(), HashSet::from([canonical.clone()]));
+        let (spelt, relative, choice) = (root.into(), String::new(), choice.into());
+        let mut folders = vec![Folder { spelt, canonical, relative, choice, outputs }];
+        while let Some(folder) = folders.pop().filter(|_| !text.is_empty()) {
+            visit(&folder);
+            if let Choice::Only(name) = &*folder.choice {
+                found.extend(self.file_in(&folder, name)?);
+                continue;
+            }
+            let failed = |e| Error::bad_input(format!("{}: {e}", folder.spelt.display()));
+            let entries = match std::fs::read_dir(&folder.canonical) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                entries => entries.map_err(failed)?,
+            };
+            for entry in entries {
+                let entry = entry.map_err(failed)?;
+                let (name, kind) = (entry.file_name(), entry.file_type().map_err(failed)?);
+                if !(kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
+                    found.extend(self.file_in(&folder, &name)?);
+                    continue;
+                }
+                let relative = format!("{}{}", folder.relative, name.to_string_lossy());
+                if folder.choice.takes(&relative, true)
+                    && let Ok(canonical) = entry.path().canonicalize()
+                    && !folder.outputs.contains(&canonical)
+                    && seen.insert(canonical.clone())
+                {
+                    let (spelt, relative) = (folder.spelt.join(name), relative + "/");
+                    folders.push(Folder { spelt, canonical, relative, ..folder.clone() });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The file of that name, if it exists and is an input.
+    pub fn file_in(&self, folder: &Folder, name: &OsStr) -> Result<Option<Found>> {
+        if !folder.choice.takes(&format!("{}{}", folder.relative, name.to_string_lossy()), false) {
+            return Ok(None);
+        }
+        let (mut path, spelt) = (folder.canonical.join(name), folder.spelt.join(name));
+        let name = spelt.to_string_lossy();
+        let metadata = std::fs::symlink_metadata(&path).and_then(|metadata| {
+            if !metadata.is_symlink() {
+                return Ok(metadata);
+            }
+            path = path.canonicalize()?;
+            std::fs::metadata(&path)
+        });
+        let metadata = match metadata {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            metadata => metadata.map_err(|e| Error::bad_input(format!("{name}: {e}")))?,
+        };
+        let is_wanted = metadata.is_file()
+            && !is_output(&path, &folder.outputs)
+            && self.filters.iter().all(|filter| filter(&name));
+        Ok(is_wanted.then(|| Found {
+            name: name.into(),
+            key: key_of(&path),
+            stamp: Stamp::of(&metadata),
+            location: Location::Disk(path),
+        }))
+    }
+
+    fn connect(&self, url: &str) -> Result<(Arc<dyn ObjectStore>, object_store::path::Path)> {
+        let mut stores = self.stores.lock();
+        if !stores.contains_key(url) {
+            stores.insert(url.into(), crate::store::connect(url, &self.settings)?);
+        }
+        Ok(stores[url].clone())
+    }
+
+    fn list_store(&self, input: &str) -> Result<Vec<Found>> {
+        let (root, choice) = Choice::split(input)?;
+        let (store, prefix) = self.connect(root)?;
+        let authority = authority(root);
+        let objects = runtime()?.block_on(async {
+            if matches!(choice, Choice::All) && !root.ends_with('/') && !prefix.as_ref().is_empty()
+            {
+                // A store may answer anything for a folder; a real fault shows in the listing too.
+                if let Ok(object) = store.head(&prefix).await
+                    && object.size > 0
+                {
+                    return Ok(vec![object]);
+                }
+            }
+            let mut objects: Vec<_> = match store.list(Some(&prefix)).try_collect().await {
+                Err(object_store::Error::NotFound { .. }) => Vec::new(),
+                objects => objects.map_err(|e| Error::from(e).context(&authority))?,
+            };
+            objects.retain(|object| {
+                let relative = object.location.as_ref().strip_prefix(prefix.as_ref());
+                choice.takes(relative.unwrap_or_default().trim_start_matches('/'), false)
+            });
+            Ok::<_, Error>(objects)
+        })?;
+        let outputs = self.outputs.iter().filter(|output| local_path(output).is_none());
+        let outputs: Vec<_> = outputs.map(|url| PathBuf::from(without_user(url))).collect();
+        let is_wanted = |file: &Found| {
+            !is_output(Path::new(&file.key), &outputs) && self.filters.iter().all(|f| f(&file.name))
+        };
+        let found = objects.into_iter().map(|object| Found::in_store(&store, &authority, object));
+        Ok(found.filter(is_wanted).collect())
+    }
+
+    /// The stamp of whatever has this key now.
+    pub fn stamp_at(&self, key: &str) -> Result<Option<Stamp>> {
+        if local_path(key).is_some() {
+            return Ok(Found::at(Path::new(key)).map(|found| found.stamp));
+        }
+        let authority = authority(key);
+        let stores = self.stores.lock();
+        let client = stores.iter().find(|(url, _)| self::authority(url) == authority);
+        let store = client.map(|(_, (store, _))| store.clone());
+        drop(stores);
+        let store = store.map_or_else(|| self.connect(&authority).map(|found| found.0), Ok)?;
+        let path = object_store::path::Path::parse(&key[authority.len()..])
+            .map_err(object_store::Error::from)?;
+        match runtime()?.block_on(store.head(&path)) {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            object => Ok(Some(Found::in_store(&store, &authority, object?).stamp)),
+        }
+    }
+}
+
+/// A URL without any password, which must reach neither messages nor checkpoints.
+fn without_user(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    let secret = rest[..host_end].rfind('@').filter(|&at| rest[..at].contains(':'));
+    format!("{scheme}://{}", &rest[secret.map_or(0, |at| at + 1)..])
+}
+
+/// The scheme and the bucket or host.
+fn authority(url: &str) -> String {
+    without_user(url).splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+}

@@ -1,0 +1,262 @@
+//! Records on their way to a job: first they teach the columns, then they become chunks.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+
+use super::{Chunk, Decoded, Place};
+use crate::Result;
+use crate::decode::{
+    Block, Decoder, InputOptions, Layout, Notices, ParquetFile, Table, full_schema, metadata_fields,
+};
+
+/// Records that share a layout.
+pub(super) struct Part {
+    pub block: Block,
+    pub layout: Arc<Layout>,
+}
+
+/// What one chunk will hold.
+pub(super) enum Piece {
+    Text(Vec<Part>),
+    Parquet(Arc<ParquetFile>, Range<u64>),
+}
+
+impl Piece {
+    /// Whether the table needs wider types or more columns for this. It costs as much as decoding.
+    fn outgrows(&self, table: &Arc<Table>) -> bool {
+        let all: Vec<_> = (0..table.len()).collect();
+        let outgrows = |part: &Part| {
+            let decode =
+                || Decoder::new(table.clone(), part.layout.clone()).decode(&part.block, &all);
+            all.is_empty()
+                || table.differs_from(&part.layout)
+                || decode().is_ok_and(|rows| rows.could_widen(table))
+        };
+        match self {
+            Self::Text(parts) => parts.iter().any(outgrows),
+            Self::Parquet(file, _) => all.is_empty() || file.differs_from(table).is_some(),
+        }
+    }
+
+    fn teach(&self, table: &mut Table) -> Result<()> {
+        match self {
+            Self::Text(parts) => parts.iter().try_for_each(|p| table.observe(&p.layout, &p.block)),
+            Self::Parquet(file, _) => table.observe_schema(file.schema(), &file.origin),
+        }
+    }
+}
+
+/// An input's columns.
+pub(super) struct Columns {
+    pub table: Arc<Table>,
+    pub notices: Arc<Notices>,
+    decoder: Option<Arc<Decoder>>,
+    description: Vec<String>,
+}
+
+impl Columns {
+    /// The key of the columns in a position.
+    pub const KEY: &str = "input/columns";
+
+    pub fn new(
+        options: &InputOptions,
+        saved: Option<&[u8]>,
+        notices: Arc<Notices>,
+    ) -> Result<Self> {
+        let table = Arc::new(Table::new(options, saved)?);
+        Ok(Self { table, notices, decoder: None, description: Vec::new() })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        full_schema(&self.table)
+    }
+
+    pub fn metadata(&self) -> Vec<String> {
+        metadata_fields(&self.table).iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// How the first records that were studied are written.
+    pub fn describe(&self) -> Vec<String> {
+        self.description.clone()
+    }
+
+    pub fn edit(&mut self) -> &mut Table {
+        self.decoder = None;
+        Arc::make_mut(&mut self.table)
+    }
+
+    /// Makes the types hold these pieces. They are checked side by side, and only those that do not
+    /// fit are inferred from, in order.
+    pub fn study(&mut self, mut pieces: &[Piece]) -> Result<()> {
+        while let [first, rest @ ..] = pieces
+            && (self.description.is_empty() || self.table.len() == 0)
+        {
+            self.description = match first {
+                Piece::Text(parts) => parts
+                    .iter()
+                    .take(1)
+                    .flat_map(|p| p.layout.describe(&self.table.options))
+                    .collect(),
+                Piece::Parquet(..) => vec!["format: parquet".into()],
+            };
+            first.teach(self.edit())?;
+            pieces = rest;
+        }
+        let table = self.table.clone();
+        let check =
+            |pieces: &[Piece]| pieces.iter().map(|p| p.outgrows(&table)).collect::<Vec<_>>();
+        let outgrown: Vec<bool> = std::thread::scope(|scope| {
+            let mut shares = pieces.chunks(pieces.len().div_ceil(cores()).max(1));
+            let own = shares.next().unwrap_or_default();
+            let others: Vec<_> = shares.map(|share| scope.spawn(|| check(share))).collect();
+            let join = |other: std::thread::ScopedJoinHandle<'_, _>| {
+                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            check(own).into_iter().chain(others.into_iter().flat_map(join)).collect()
+        });
+        for (piece, _) in pieces.iter().zip(outgrown).filter(|(_, outgrown)| *outgrown) {
+            if Arc::ptr_eq(&table, &self.table) || piece.outgrows(&self.table) {
+                piece.teach(self.edit())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks what has been learnt, and tells the user of it.
+    pub fn conclude(&mut self) -> Result<()> {
+        self.edit().conclude()?.into_iter().for_each(|notice| self.notices.give(notice));
+        Ok(())
+    }
+
+    /// Adds the new columns of a stream's next piece. Returns whether there were any.
+    pub fn admit(&mut self, piece: &Piece) -> Result<bool> {
+        let (table, before) = (&self.table, self.table.len());
+        let has_news = match piece {
+            Piece::Text(parts) => {
+                parts.iter().any(|p| table.finds_new_columns(&p.layout, &p.block))
+            }
+            Piece::Parquet(file, _) => before == 0 || file.differs_from(table).is_some(),
+        };
+        if has_news {
+            self.study(std::slice::from_ref(piece))?;
+            self.conclude()?;
+            self.edit().fix();
+        }
+        Ok(self.table.len() > before)
+    }
+
+    pub fn chunk(&mut self, piece: Piece, split: u64) -> Box<dyn Chunk> {
+        let (table, notices) = (self.table.clone(), self.notices.clone());
+        let parts = match piece {
+            Piece::Parquet(file, rows) => {
+                return Box::new(ParquetChunk { file, rows, table, split });
+            }
+            Piece::Text(parts) => parts,
+        };
+        let with_decoder = |Part { block, layout }| {
+            self.decoder
+                .take_if(|last| !Arc::ptr_eq(last.layout(), &layout) && *last.layout() != layout);
+            let decoder =
+                self.decoder.get_or_insert_with(|| Decoder::new(table.clone(), layout).into());
+            (block, decoder.clone())
+        };
+        let parts = parts.into_iter().map(with_decoder).collect();
+        Box::new(TextChunk { parts, starts: Mutex::default(), notices, split })
+    }
+}
+
+pub(super) fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+struct TextChunk {
+    /// At least one.
+    parts: Vec<(Block, Arc<Decoder>)>,
+    /// For each part, where the rows that were last decoded start.
+    starts: Mutex<Vec<Vec<u32>>>,
+    notices: Arc<Notices>,
+    split: u64,
+}
+
+impl Chunk for TextChunk {
+    fn decode(&self, projection: &[usize]) -> Result<Decoded> {
+        let (mut batches, mut bad_rows, mut all_starts) = (Vec::new(), Vec::new(), Vec::new());
+        for (block, decoder) in &self.parts {
+            let rows = decoder.decode(block, projection)?;
+            if rows.empty_rows > 0 {
+                self.notices.give("rows that have only separators are left out as blank".into());
+            }
+            let (decoded, starts) = decoder.explain(block, rows);
+            batches.push(decoded.batch);
+            bad_rows.extend(decoded.bad_rows);
+            all_starts.push(starts);
+        }
+        *self.starts.lock() = all_starts;
+        let batch = match batches.len() {
+            1 => batches.remove(0),
+            _ => arrow::compute::concat_batches(&batches[0].schema(), &batches)?,
+        };
+        Ok(Decoded { batch, bad_rows })
+    }
+
+    fn locate(&self, rows: &[usize]) -> Vec<Place> {
+        let (mut places, mut first) = (vec![Place::default(); rows.len()], 0);
+        for ((block, decoder), starts) in self.parts.iter().zip(self.starts.lock().iter()) {
+            let start = |row: usize| Some(*starts.get(row.checked_sub(first)?)? as usize);
+            let (indices, here): (Vec<_>, Vec<_>) = rows
+                .iter()
+                .enumerate()
+                .filter_map(|(index, &row)| Some((index, start(row)?)))
+                .unzip();
+            for (index, place) in indices.into_iter().zip(decoder.places(block, &here)) {
+                places[index] = place;
+            }
+            first += starts.len();
+        }
+        places
+    }
+
+    fn split(&self) -> u64 {
+        self.split
+    }
+}
+
+struct ParquetChunk {
+    file: Arc<ParquetFile>,
+    rows: Range<u64>,
+    table: Arc<Table>,
+    split: u64,
+}
+
+impl Chunk for ParquetChunk {
+    fn decode(&self, projection: &[usize]) -> Result<Decoded> {
+        let batch = self.file.decode(&self.table, &self.rows, projection);
+        Ok(Decoded {
+            batch: batch.map_err(|e| e.context(&self.file.origin))?,
+            bad_rows: Vec::new(),
+        })
+    }
+
+    /// A row's line is its number in the file, and it is written as JSON.
+    fn locate(&self, rows: &[usize]) -> Vec<Place> {
+        let all: Vec<_> = (0..self.file.schema().fields().len()).collect();
+        let mut places = match self.file.read(&self.rows, &all) {
+            Ok(batch) => batch.locate(rows),
+            Err(_) => vec![Place::default(); rows.len()],
+        };
+        for (place, &row) in places.iter_mut().zip(rows) {
+            (place.origin, place.line) =
+                (self.file.origin.clone(), self.rows.start + row as u64 + 1);
+        }
+        places
+    }
+
+    fn split(&self) -> u64 {
+        self.split
+    }
+}
