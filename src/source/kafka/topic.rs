@@ -1,0 +1,180 @@
+//! Reading the partitions of one topic.
+//!
+//! Each topic has a consumer of its own, because `rdkafka` does not say which topic an error or the
+//! end of a partition belongs to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset};
+
+use super::chunk::Records;
+use super::client::{self, Client, Offsets};
+use super::watcher::Extent;
+use crate::{Error, Result};
+
+/// About how much is taken from librdkafka in one go, and so the size of a chunk.
+const FETCH_BYTES: usize = 1 << 20;
+/// What a record counts for besides its value and its key.
+const RECORD_BYTES: usize = 32;
+
+pub(super) struct Partition {
+    /// The offset after the last record that was handed out.
+    pub next: i64,
+    /// Where the partition ended when the brokers were last asked, or where to stop.
+    pub end: i64,
+    /// Where it ended before the first fetch.
+    first_end: i64,
+    /// What has been fetched and not handed out, and the offset after it.
+    pub records: Records,
+    fetched: i64,
+}
+
+impl Partition {
+    pub fn is_behind(&self) -> bool {
+        self.next < self.end.max(self.fetched)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.next < self.fetched
+    }
+
+    /// Hands out what has been fetched.
+    pub fn take(&mut self) -> Records {
+        self.next = self.fetched;
+        std::mem::take(&mut self.records)
+    }
+}
+
+pub(super) struct Topic {
+    pub name: Arc<str>,
+    pub partitions: BTreeMap<i32, Partition>,
+    /// Whether the last fetch left records in librdkafka's queue.
+    pub has_more: bool,
+    until_end: bool,
+    client: Client,
+}
+
+impl Topic {
+    pub fn new(name: &str, client: Client, until_end: bool) -> Self {
+        Self { name: name.into(), partitions: BTreeMap::new(), has_more: false, until_end, client }
+    }
+
+    /// Notes new ends, and starts to read the partitions that are new, at `starts`.
+    pub fn extend(&mut self, starts: &Offsets, ends: &Offsets) -> Result<()> {
+        let mut added = Vec::new();
+        for ((&id, &next), &end) in starts.iter().zip(ends.values()) {
+            let partition = self.partitions.entry(id).or_insert_with(|| {
+                if !self.until_end || next < end {
+                    added.push((id, Offset::Offset(next)));
+                }
+                Partition { next, end, first_end: end, records: Records::default(), fetched: next }
+            });
+            partition.end = end;
+        }
+        if added.is_empty() {
+            return Ok(());
+        }
+        let assigned = client::list(&self.name, added)
+            .and_then(|list| self.client.consumer.incremental_assign(&list));
+        assigned.map_err(|error| self.client.explain(&self.name, &error))
+    }
+
+    /// Takes what librdkafka has, and waits only if that is nothing. False if an offset has gone.
+    pub fn fetch(&mut self, mut wait: Duration) -> Result<bool> {
+        let consumer = &self.client.consumer;
+        let mut bytes = 0;
+        while bytes < FETCH_BYTES {
+            let record = match consumer.poll(std::mem::take(&mut wait)) {
+                None => break,
+                Some(Ok(record)) => record,
+                Some(Err(KafkaError::PartitionEOF(id))) => {
+                    // Compaction may have left no record just before the end.
+                    if let Some(partition) = self.partitions.get_mut(&id) {
+                        partition.fetched = partition.fetched.max(partition.first_end);
+                    }
+                    continue;
+                }
+                Some(Err(KafkaError::MessageConsumption(code))) if is_outage(code) => continue,
+                Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
+                    return Ok(false);
+                }
+                Some(Err(error)) => return Err(self.client.explain(&self.name, &error)),
+            };
+            bytes += RECORD_BYTES + record.payload_len() + record.key_len();
+            let Some(partition) = self.partitions.get_mut(&record.partition()) else { continue };
+            if self.until_end && record.offset() >= partition.end {
+                partition.fetched = partition.fetched.max(partition.end);
+            } else if record.offset() >= partition.fetched {
+                partition.records.push(&record);
+                partition.fetched = record.offset() + 1;
+            }
+        }
+        self.has_more = bytes >= FETCH_BYTES;
+        if !self.has_more && self.partitions.values().any(|p| p.fetched < p.end) {
+            self.pass_markers();
+        }
+        Ok(true)
+    }
+
+    /// Transactions' markers take offsets but are never delivered. The consumer's position has them.
+    fn pass_markers(&mut self) {
+        let position = self.client.consumer.position().and_then(|list| client::offsets_in(&list));
+        for (id, offset) in position.unwrap_or_default() {
+            if let Some(partition) = self.partitions.get_mut(&id) {
+                partition.fetched = partition.fetched.max(offset.min(partition.end));
+            }
+        }
+    }
+
+    /// Tells the consumer group, which is only for dashboards, so a failure stops nothing.
+    pub fn commit(&self, offsets: &Offsets) {
+        let offsets = offsets.iter().map(|(id, offset)| (*id, Offset::Offset(*offset)));
+        let _ = client::list(&self.name, offsets)
+            .and_then(|list| self.client.consumer.commit(&list, CommitMode::Async));
+    }
+}
+
+/// Whether librdkafka goes on trying by itself. The watcher reports an outage that lasts.
+fn is_outage(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        BrokerTransportFailure
+            | AllBrokersDown
+            | Resolve
+            | OperationTimedOut
+            | RequestTimedOut
+            | SSL
+            | Authentication
+            | NotLeaderForPartition
+            | LeaderNotAvailable
+            | UnknownTopicOrPartition
+            | UnknownPartition
+            | NotCoordinator
+            | CoordinatorNotAvailable
+            | GroupAuthorizationFailed
+    )
+}
+
+/// The error for a saved offset that the partition does not have, if that is so.
+pub(super) fn gap(topic: &str, partition: i32, next: i64, extent: &Extent) -> Option<Error> {
+    let problem = match (extent.starts.get(&partition), extent.ends.get(&partition)) {
+        (Some(&start), _) if next < start => {
+            format!("offsets {next} to {} expired or were deleted before they were read", start - 1)
+        }
+        (_, Some(&end)) if next > end => format!(
+            "the saved offset {next} is past the end, {end}; \
+             the topic was created again or truncated, or this is another cluster"
+        ),
+        (_, None) => format!("the job has read it up to offset {next}, but it no longer exists"),
+        _ => return None,
+    };
+    Some(
+        Error::conflict(format!("topic {topic} partition {partition}: {problem}"))
+            .with_help("run once with --on-offset-gap skip to go on from the oldest record there"),
+    )
+}
