@@ -74,7 +74,10 @@ pub struct Input {
 
     #[command(flatten)]
     pub options: InputOptions,
-    //KAFKA_FIELD
+
+    #[cfg(feature = "kafka")]
+    #[command(flatten)]
+    pub kafka: partwise::source::kafka::KafkaOptions,
 }
 
 impl Input {
@@ -90,7 +93,12 @@ impl Input {
     ) -> Result<Box<dyn Source>> {
         match self.inputs.as_slice() {
             _ if !self.is_kafka() => open_inputs(self.inputs, &self.options, store_options, output),
-            //KAFKA_ARM
+            #[cfg(feature = "kafka")]
+            [url] => {
+                Ok(partwise::source::kafka::KafkaSource::new(url, job, self.options, self.kafka)?
+                    .into())
+            }
+            #[cfg(not(feature = "kafka"))]
             [_] => Err(Error::bad_config(format!(
                 "this partwise was built without Kafka, so job {job:?} cannot run"
             ))),
