@@ -186,7 +186,9 @@ impl Client {
 
     /// Only for a client that reads no records: it empties the queue to learn the latest error.
     fn answer<T>(&self, topic: &str, result: KafkaResult<T>) -> Result<T> {
-        while self.consumer.poll(Duration::ZERO).is_some() {}
+        // With no time at all, a poll would return at the first log event.
+        let wait = Duration::from_millis(if result.is_ok() { 1 } else { 20 });
+        while self.consumer.poll(wait).is_some() {}
         if result.is_ok() {
             self.consumer.context().last_error.lock().take();
         }

@@ -1,0 +1,168 @@
+//! Kafka to each store, while everything that can go away does.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use super::target::Target;
+use super::topic::Topic;
+use super::{Run, SERVERS, installed, interrupt, succeeds};
+use crate::support::{self, Scratch};
+
+const PARTITIONS: i32 = 3;
+const RECORDS_PER_ROUND: u32 = 20;
+
+/// Sends `value(0)`, `value(1)`, ... for as long as `action` takes. Returns how many.
+fn while_sending(topic: &Topic, value: fn(u32) -> String, action: impl FnOnce()) -> u32 {
+    /// Also when an assertion fails.
+    struct Finally<'a>(&'a AtomicBool);
+    impl Drop for Finally<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::SeqCst);
+        }
+    }
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            let mut sent = 0;
+            while !is_over.load(Ordering::SeqCst) {
+                topic.send(
+                    fastrand::i32(0..PARTITIONS),
+                    (sent..sent + RECORDS_PER_ROUND).map(value),
+                );
+                sent += RECORDS_PER_ROUND;
+                thread::sleep(Duration::from_millis(30));
+            }
+            sent
+        });
+        let finally = Finally(&is_over);
+        action();
+        drop(finally);
+        sending.join().unwrap()
+    })
+}
+
+/// Waits until the run has published something.
+#[track_caller]
+fn publish(run: &mut Run, output: &Target) {
+    let parts = || output.files().iter().filter(|name| !name.starts_with('_')).count();
+    let before = parts();
+    run.until("a new part", || parts() > before);
+}
+
+/// Kills the job again and again: mostly at work, and sometimes while it starts or recovers.
+fn kill_repeatedly(scratch: &Scratch, job: &[&str], output: &Target) {
+    let kills = std::env::var("PARTWISE_KILLS").map_or(5, |kills| kills.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(kills);
+    for kill in 0..kills {
+        let mut run = Run::start(scratch, job);
+        if kill % 3 != 2 {
+            publish(&mut run, output);
+        }
+        thread::sleep(Duration::from_millis(random.u64(0..400)));
+        assert!(!run.has_ended(), "{}", run.stderr());
+    }
+}
+
+fn every_record_lands_once(output: fn() -> Target) {
+    let _servers = SERVERS.write();
+    let (output, topic, scratch) = (output(), Topic::new(PARTITIONS), Scratch::new());
+    let job = ["run", &topic.url, "-o", &output.url, "--partition-by", "k"];
+    let patience = ["--restart-attempts", "100", "--restart-delay", "500ms"];
+    let job = [&job[..], &patience, &["--checkpoint-interval", "150ms"]].concat();
+    let value = |id| format!("{{\"id\":{id},\"k\":{}}}", id % 2);
+
+    let sent = while_sending(&topic, value, || {
+        kill_repeatedly(&scratch, &job, &output);
+
+        let mut old = Run::start(&scratch, &job);
+        publish(&mut old, &output);
+        for server in ["broker"].into_iter().chain(output.server) {
+            interrupt(server, 3);
+            publish(&mut old, &output);
+            publish(&mut old, &output);
+        }
+
+        old.signal("STOP");
+        let mut new = Run::start(&scratch, &job);
+        if output.server.is_none() {
+            // A paused owner of a local folder keeps its lock.
+            new.exits(3, &[]);
+            old.signal("CONT");
+            publish(&mut old, &output);
+            return drop(old.stop());
+        }
+        // Long enough for the log to be trimmed past the old owner's next number.
+        (0..20).for_each(|_| publish(&mut new, &output));
+        old.signal("CONT");
+        old.exits(3, &[]);
+        publish(&mut new, &output);
+        new.stop();
+    });
+    succeeds(&scratch, &[&job[..], &["--until-end"]].concat());
+
+    let mut expected: Vec<_> = (0..sent).map(|id| format!("k={}/{id}", id % 2)).collect();
+    expected.sort();
+    let found = output.rows();
+    let first_difference = found.iter().zip(&expected).find(|(found, wanted)| found != wanted);
+    assert_eq!((found.len(), first_difference), (expected.len(), None));
+    output.assert_is_tidy();
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_on_disk() {
+    every_record_lands_once(Target::disk);
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_on_minio() {
+    every_record_lands_once(Target::minio);
+    let uploads = installed("running/minio/disk/.minio.sys/multipart");
+    assert!(uploads.is_dir());
+    assert_eq!(support::all_files(&uploads), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_on_hdfs() {
+    every_record_lands_once(Target::hdfs);
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn word_counts_from_kafka_to_hdfs_are_right_across_kills() {
+    const COUNT_WORDS: &str = "
+        SELECT '(' || word || ',' || count(*) OVER (PARTITION BY word ROWS UNBOUNDED PRECEDING) || ')'
+        FROM (SELECT unnest(string_to_array(line, ',')) AS word FROM input)";
+    let _servers = SERVERS.read();
+    let (output, state) = (Target::hdfs(), Target::hdfs());
+    let (topic, scratch) = (Topic::new(PARTITIONS), Scratch::new());
+    let job = [
+        &["run", &topic.url, "-o", &output.url, "--state", &state.url, "--sql", COUNT_WORDS][..],
+        &["--input-format", "text", "--format", "text", "--partition-by-time", "%Y-%m-%d--%H"],
+        &["--checkpoint-interval", "150ms", "--roll-interval", "700ms"],
+    ]
+    .concat();
+    let line = |n| format!("李雷,{},w{}", ["韩梅梅", "lucy"][n as usize % 2], n % 7);
+
+    let sent = while_sending(&topic, line, || kill_repeatedly(&scratch, &job, &output));
+    succeeds(&scratch, &[&job[..], &["--until-end"]].concat());
+
+    let mut totals = BTreeMap::<String, u32>::new();
+    let mut expected = Vec::new();
+    for word in (0..sent).map(line).collect::<Vec<_>>().join(",").split(',') {
+        let total = totals.entry(word.into()).or_default();
+        *total += 1;
+        expected.push(format!("({word},{total})"));
+    }
+    let rows = output.rows();
+    let mut found: Vec<_> = rows.iter().map(|row| row.split_once('/').unwrap().1).collect();
+    found.sort();
+    expected.sort();
+    assert!(found == expected, "{} counts for {} words", found.len(), expected.len());
+    output.assert_is_tidy();
+    state.assert_is_tidy();
+}
