@@ -272,7 +272,7 @@ impl Epochs<'_> {
                 .last_end
                 .map_or(0, |end| left(end, self.options.checkpoint_min_pause, now));
             let wait = wait.map_or(TICK, |wait| Duration::from_micros(wait.max(pause) as u64));
-            if wait.is_zero() && (is_urgent || self.pace.last_end.is_none_or(|end| now != end)) {
+            if wait.is_zero() {
                 return;
             }
             let _ = tokio::time::timeout(wait.min(TICK), shared.wake.notified()).await;
