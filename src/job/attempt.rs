@@ -53,6 +53,7 @@ impl Job {
             clock: self.shared.clock.clone(),
             started: self.started,
             memory: sink.memory,
+            input_bytes: None,
             threads: sink.threads(),
             setup: self.setup.clone(),
         })
@@ -94,6 +95,7 @@ impl Job {
 
     async fn plan(&self, mut request: Request, state: State, schema: &SchemaRef) -> Result<Start> {
         request.started = Note::read(&state)?.draft.map_or(self.started, |draft| draft.started);
+        request.input_bytes = self.source.lock().progress().bytes_total;
         let hidden = self.source.lock().metadata_columns();
         let query = request.plan(schema, &hidden).await?;
         Ok(Start { state, request, query })

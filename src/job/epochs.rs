@@ -339,10 +339,8 @@ impl Epochs<'_> {
 
         let mut checkpoint = Checkpoint::new(kind, state);
         let time = if self.query.uses_arrival_time() { Some(now) } else { watermark };
-        checkpoint.watermark = match self.query.windows() {
-            Some(windows) => Some(time.map_or(Micros::MIN, |time| windows.settled(time))),
-            None => self.query.uses_event_time().then(|| time.unwrap_or(Micros::MIN)),
-        };
+        checkpoint.watermark =
+            time.map(|time| self.query.windows().map_or(time, |windows| windows.settled(time)));
         Ok(self.sealed(checkpoint, position, began))
     }
 

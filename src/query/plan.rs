@@ -49,6 +49,8 @@ pub(crate) struct Request {
     /// What `now()` is, unless the input is a stream.
     pub started: Micros,
     pub memory: u64,
+    /// The size of the input, if it is known.
+    pub input_bytes: Option<u64>,
     pub threads: usize,
     pub setup: Vec<Setup>,
 }
@@ -111,6 +113,12 @@ impl Request {
         }
         self.setup.iter().try_for_each(|setup| setup(&context))?;
         let mut state = context.state();
+        if self.input_bytes.is_none_or(|bytes| bytes > self.memory / 16) {
+            // A hash join cannot spill. DataFusion sorts and merges only with several partitions.
+            let options = state.config_mut().options_mut();
+            options.optimizer.prefer_hash_join = false;
+            options.execution.target_partitions = self.threads.max(2);
+        }
         state.execution_props_mut().query_execution_start_time =
             DateTime::from_timestamp_micros(self.started);
 

@@ -238,7 +238,7 @@ fn sorts_joins_limits_and_subqueries_see_the_whole_input() {
 }
 
 #[test]
-fn a_sort_and_an_aggregate_that_outgrow_the_memory_spill() {
+fn sorts_aggregates_and_joins_that_outgrow_the_memory_spill() {
     let line = |n: u64| format!("{},{:0100}\n", n * 7919 % 150_001, n);
     let scratch = with(&(1..=150_000).fold("n,text\n".to_owned(), |text, n| text + &line(n)));
     let small = ["--memory", "24MiB", "--threads", "2"];
@@ -251,6 +251,8 @@ fn a_sort_and_an_aggregate_that_outgrow_the_memory_spill() {
             .eq(1..=150_000)
     );
     let sql = "SELECT count(*) AS n FROM (SELECT text, max(n) FROM input GROUP BY text)";
+    assert_eq!(scratch.succeeds(&printing(sql, &small)).stdout, "n\n150000\n");
+    let sql = "SELECT count(*) AS n FROM input a JOIN input b USING (text) WHERE a.n = b.n";
     assert_eq!(scratch.succeeds(&printing(sql, &small)).stdout, "n\n150000\n");
 }
 
