@@ -1,5 +1,6 @@
 //! The commands that only look: `schema`, `status` and `ddl`.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -141,14 +142,41 @@ fn time(micros: Option<i64>) -> Option<DateTime<chrono::Utc>> {
     micros.and_then(DateTime::from_timestamp_micros)
 }
 
-/// Each value of a position as JSON if it is that, else as text, else only its size.
+/// Each value of a position: its JSON or JSON Lines as a list, else its text, else only its size.
 fn position(progress: &SavedProgress) -> serde_json::Map<String, Value> {
-    let value = |bytes: &[u8]| match (serde_json::from_slice(bytes), std::str::from_utf8(bytes)) {
-        (Ok(value), _) => value,
-        (_, Ok(text)) if !text.contains('\0') => text.into(),
-        _ => json!({ "bytes": bytes.len() }),
+    let value = |bytes: &[u8]| {
+        let records = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>();
+        match (records.collect::<Result<Vec<_>, _>>(), std::str::from_utf8(bytes)) {
+            (Ok(records), _) => records.into(),
+            (_, Ok(text)) if !text.contains('\0') => text.into(),
+            _ => json!({ "bytes": bytes.len() }),
+        }
     };
     progress.position.iter().map(|(name, bytes)| (name.clone(), value(bytes))).collect()
+}
+
+/// A position in a few lines: the latest files and how far each was read, or the values as they are.
+fn position_lines(progress: &SavedProgress) -> Vec<String> {
+    const SHOWN: usize = 5;
+    let position = position(progress);
+    let records = position.values().filter_map(Value::as_array).flatten();
+    let file = |record: &Value| {
+        let (path, lines) = (record["path"].as_str()?, record["lines"].as_u64()?);
+        let path = if path.is_empty() { "a file that was replaced" } else { path };
+        Some((record["id"].as_u64()?, format!("{path}: {}", counted(lines, "line"))))
+    };
+    // A file's later record replaces its earlier one.
+    let files: BTreeMap<_, _> = records.filter_map(file).collect();
+    let mut lines: Vec<String> = files.into_values().rev().collect();
+    if lines.is_empty() {
+        let short = |(name, value)| format!("{name}: {value}").chars().take(300).collect();
+        lines = position.iter().map(short).collect();
+    }
+    if lines.len() > SHOWN {
+        let more = format!("and {} more, which --json lists", lines.len() - SHOWN);
+        lines.splice(SHOWN.., [more]);
+    }
+    lines
 }
 
 fn as_json(job: &JobStatus, progress: &SavedProgress) -> Value {
@@ -196,13 +224,7 @@ fn as_text(job: &JobStatus, progress: &SavedProgress) -> String {
     let windows = describe_windows(progress.open_windows, progress.watermark);
     lines.extend((!windows.is_empty()).then_some(("event time", windows)));
     lines.extend(job.identity.iter().map(|(name, value)| (name.as_str(), value.clone())));
-    let position = position(progress);
-    for (name, value) in position.iter().take(5) {
-        let text = value.to_string();
-        let shown: String = text.chars().take(300).collect();
-        let more = if shown.len() < text.len() { "... (--json has all)" } else { "" };
-        lines.push(("position", format!("{name}: {shown}{more}")));
-    }
+    lines.extend(position_lines(progress).into_iter().map(|line| ("position", line)));
     lines.extend(waits_for(job, progress).into_iter().map(|what| ("waits for", what)));
     let lines = lines.iter().map(|(name, value)| format!("\n  {:12} {value}", format!("{name}:")));
     format!("job {}: {phase}{}", job.job, lines.collect::<String>())
