@@ -8,10 +8,11 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion::prelude::SessionContext;
 
-use super::SinkTable;
 use super::write::Pace;
-use crate::options::from_pairs;
+use super::{SinkTable, SourceTable};
+use crate::options::{Setting, from_pairs};
 use crate::sink::{FileSink, SinkOptions};
+use crate::source::{InputOptions, open_inputs};
 use crate::{Error, Result};
 
 /// Teaches a session two kinds of external table, whose `OPTIONS` have the command's names.
@@ -22,11 +23,13 @@ pub fn register(context: &SessionContext) {
     let state = context.state_ref();
     let mut state = state.write();
     state.table_factories_mut().insert("PARTWISE".into(), Arc::new(Factory::Output));
+    state.table_factories_mut().insert("PARTWISE_INPUT".into(), Arc::new(Factory::Input));
 }
 
 #[derive(Debug)]
 enum Factory {
     Output,
+    Input,
 }
 
 #[async_trait]
@@ -42,6 +45,7 @@ impl TableProviderFactory for Factory {
         }
         Ok(match self {
             Self::Output => Arc::new(output_table(statement).await?),
+            Self::Input => Arc::new(input_table(statement).await?),
         })
     }
 }
@@ -54,6 +58,14 @@ struct OutputTableOptions {
     pace: Pace,
     #[arg(long)]
     event_time: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct InputTableOptions {
+    #[command(flatten)]
+    input: InputOptions,
+    #[arg(long = "store-option")]
+    store_options: Vec<Setting>,
 }
 
 /// Reads `OPTIONS (...)`. A name can be given only once there, so a store's settings are each
@@ -85,4 +97,14 @@ async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
     table.pace = pace;
     table.defaults.clone_from(&statement.column_defaults);
     Ok(event_time.into_iter().fold(table, SinkTable::with_event_time))
+}
+
+async fn input_table(statement: &CreateExternalTable) -> Result<SourceTable> {
+    if !statement.schema.fields().is_empty() || !statement.table_partition_cols.is_empty() {
+        return Err(Error::bad_config("a PARTWISE_INPUT table takes its columns from its files")
+            .with_help("to set types, write OPTIONS (schema 'zip STRING, n BIGINT')"));
+    }
+    let InputTableOptions { input, store_options } = options(statement)?;
+    let locations = statement.locations.clone();
+    SourceTable::new(move || open_inputs(locations.clone(), &input, &store_options, None)).await
 }

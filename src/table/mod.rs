@@ -28,6 +28,7 @@ mod insert;
 mod layout;
 mod listing;
 mod provider;
+mod rows;
 mod scan;
 mod script;
 mod write;
@@ -35,3 +36,5 @@ mod write;
 pub use factory::register;
 pub use provider::SinkTable;
 pub use script::run_sql;
+
+pub use crate::query::SourceTable;

@@ -3,7 +3,7 @@
 //! DataFusion's CSV reader takes columns by position and `""` for null, so partwise's own reads the
 //! values, as text. They are then cast to the table's types, and nothing is guessed.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +45,8 @@ pub(super) fn scan(
     let reader = Arc::new(PartReader {
         objects: sink.store().objects().clone(),
         options: input_options(stored, &sink.options().format.csv.encoding)?,
+        named_columns: matches!(stored.storage, Storage::Json | Storage::Csv { header: true, .. })
+            .then(|| stored.columns.clone()),
         stored_columns: columns.file_schema().fields().len(),
         projection,
         schema: schema.clone(),
@@ -93,8 +95,9 @@ impl PartitionStream for Partition {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema().clone(), 2);
         let (reader, parts, sender) = (self.reader.clone(), self.parts.clone(), stream.tx());
         stream.spawn_blocking(move || {
+            let start = reader.start()?;
             for part in parts.iter().take_while(|_| !sender.is_closed()) {
-                reader.read(part, |batch| sender.blocking_send(Ok(batch)).is_ok())?;
+                reader.read(part, &start, |batch| sender.blocking_send(Ok(batch)).is_ok())?;
             }
             Ok(())
         });
@@ -106,6 +109,8 @@ impl PartitionStream for Partition {
 struct PartReader {
     objects: Arc<dyn ObjectStore>,
     options: InputOptions,
+    /// All stored columns, where the parts name theirs.
+    named_columns: Option<SchemaRef>,
     /// Indices below this are of stored columns, and the others of a part's partition values.
     stored_columns: usize,
     projection: Vec<usize>,
@@ -113,17 +118,37 @@ struct PartReader {
 }
 
 impl PartReader {
+    /// The position of a source that has already met every column, in a row made up for it. A new
+    /// source would refuse a part that is older than one of them.
+    fn start(&self) -> Result<State> {
+        let Some(columns) = &self.named_columns else { return Ok(State::new()) };
+        let row = columns.fields().iter().map(|field| (field.name(), "text"));
+        let line = format!("{}\n", serde_json::Value::from_iter(row));
+        let mut options = InputOptions::default();
+        options.schema.clone_from(&self.options.schema);
+        let mut source = StdinSource::with_reader("columns.jsonl", Cursor::new(line), options);
+        source.open(&State::new())?;
+        while !matches!(source.poll(Duration::from_millis(100))?, Next::End) {}
+        source.position()
+    }
+
     /// Gives the part's rows to `send`, until that returns false.
-    fn read(&self, part: &PartitionedFile, send: impl Fn(RecordBatch) -> bool) -> Result<()> {
+    fn read(
+        &self,
+        part: &PartitionedFile,
+        start: &State,
+        send: impl Fn(RecordBatch) -> bool,
+    ) -> Result<()> {
         let (runtime, path) = (Handle::current(), &part.object_meta.location);
         let chunks = runtime.block_on(self.objects.get(path))?.into_stream();
         let bytes = Download { runtime, chunks, rest: Bytes::new() };
         let mut source = StdinSource::with_reader(path.as_ref(), bytes, self.options.clone());
-        let mut columns = source.open(&State::new())?;
+        let mut columns = source.open(start)?;
         loop {
             match source.poll(Duration::from_millis(100))? {
                 Next::Chunk(chunk) => {
-                    let is_wanted = |index: &usize| self.schema.index_of(columns.field(*index).name()).is_ok();
+                    let is_wanted =
+                        |index: &usize| self.schema.index_of(columns.field(*index).name()).is_ok();
                     let wanted: Vec<_> = (0..columns.fields().len()).filter(is_wanted).collect();
                     let text = chunk.decode(&wanted)?;
                     if let Some(row) = text.bad_rows.into_iter().next() {
@@ -142,17 +167,22 @@ impl PartReader {
 
     fn convert(&self, text: &RecordBatch, part: &PartitionedFile) -> Result<RecordBatch> {
         let rows = text.num_rows();
-        let column = |(index, field): (&usize, &FieldRef)| {
-            match (index.checked_sub(self.stored_columns), text.column_by_name(field.name())) {
-                (Some(key), _) => Ok(part.partition_values[key].to_array_of_size(rows)?),
-                (None, Some(text)) => parse(text.as_string(), field)
-                    .map_err(|e| e.context(format_args!("column {:?}", field.name()))),
-                (None, None) => Ok(new_null_array(field.data_type(), rows)),
-            }
+        let column = |(index, field): (&usize, &FieldRef)| match (
+            index.checked_sub(self.stored_columns),
+            text.column_by_name(field.name()),
+        ) {
+            (Some(key), _) => Ok(part.partition_values[key].to_array_of_size(rows)?),
+            (None, Some(text)) => parse(text.as_string(), field)
+                .map_err(|e| e.context(format_args!("column {:?}", field.name()))),
+            (None, None) => Ok(new_null_array(field.data_type(), rows)),
         };
         let columns = self.projection.iter().zip(self.schema.fields()).map(column);
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_>>()?, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns.collect::<Result<_>>()?,
+            &options,
+        )?)
     }
 }
 
@@ -177,7 +207,8 @@ fn parse(text: &StringArray, field: &FieldRef) -> Result<ArrayRef> {
 fn parse_json(text: &StringArray, kind: &DataType) -> Result<ArrayRef> {
     let field = Field::new("value", kind.clone(), true);
     // Arrow would take base64 for hexadecimal.
-    if Schema::new(vec![field.clone()]).flattened_fields().iter().any(|f| f.data_type().is_binary()) {
+    if Schema::new(vec![field.clone()]).flattened_fields().iter().any(|f| f.data_type().is_binary())
+    {
         return Err(Error::bad_config("bytes inside a nested value cannot be read back from text")
             .with_help("declare them as STRING and use decode(x, 'base64'), or store Parquet"));
     }

@@ -19,8 +19,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::layout;
 use super::listing::Listing;
+use super::{layout, rows};
 use crate::Result;
 use crate::catalog::{Storage, TableLayout};
 use crate::sink::{FileSink, is_part_name};
@@ -62,7 +62,7 @@ pub(super) async fn plan(
     let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
     let scan = match stored.storage {
         Storage::Parquet => scan_parquet(state, sink, &stored, columns, places, groups)?,
-        _ => return Err(crate::Error::bad_config("SELECT reads only Parquet parts")),
+        _ => rows::scan(sink, &stored, columns, places, groups)?,
     };
     let named = projection.iter().enumerate().map(|(place, index)| {
         let column: Arc<dyn PhysicalExpr> =

@@ -8,10 +8,11 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{DFParser, Statement};
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
 use crate::format::Printer;
 use crate::sink::SinkOptions;
-use crate::{Error, Result};
+use crate::{Error, Result, query};
 
 /// A table is laid out once all its rows are known, so a long result comes as several.
 const ROWS_PER_TABLE: usize = 10_000;
@@ -21,7 +22,21 @@ const ROWS_PER_TABLE: usize = 10_000;
 /// Results go to `out` as CSV, or as tables for a terminal. Nothing runs unless all statements
 /// parse, and the first one that fails ends the run.
 pub async fn run_sql(statements: &str, out: &mut (dyn Write + Send), as_table: bool) -> Result<()> {
-    let context = SessionContext::new();
+    run_boxed(statements, out, as_table).await
+}
+
+/// An `async fn` is compiled again in each crate that awaits it. Behind a box, this one is not.
+fn run_boxed<'a>(
+    statements: &'a str,
+    out: &'a mut (dyn Write + Send),
+    as_table: bool,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(run_all(statements, out, as_table))
+}
+
+async fn run_all(statements: &str, out: &mut (dyn Write + Send), as_table: bool) -> Result<()> {
+    let defaults = SinkOptions::default();
+    let context = query::session_context(defaults.memory, defaults.threads())?;
     super::register(&context);
     let statements = DFParser::parse_sql(statements.trim_start_matches('\u{feff}'))?;
     let count = statements.len();
@@ -48,7 +63,7 @@ async fn execute(
     context: &SessionContext,
     statement: Statement,
 ) -> Result<SendableRecordBatchStream> {
-    let plan = context.state().statement_to_plan(statement).await?;
+    let plan = query::plan_statement(&context.state(), statement).await?;
     Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
 }
 

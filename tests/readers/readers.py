@@ -167,7 +167,9 @@ class Hive(Spark):
     """Hive 2.3's own Parquet SerDe, which Spark bundles and is set to use for Hive tables."""
 
     def __init__(self, session):
-        super().__init__(session)
+        super().__init__(session.newSession())
+        # Spark casts the word for null to the partition column's type, which ANSI mode refuses.
+        self.session.conf.set("spark.sql.ansi.enabled", "false")
         self.table = cache(self.create)
 
     def create(self, output):
