@@ -71,7 +71,8 @@ class Follower:
     def status(self) -> tuple[int, int]:
         """The number of the last checkpoint, and the rows that are published."""
         command = [str(self.binary), "status", str(self.output), "--json"]
-        [job] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        printed = subprocess.run(command, check=True, capture_output=True).stdout
+        [job] = json.loads(printed)["jobs"]
         return job["checkpoint"], job["finished"]["rows"]
 
     def catch_up(self) -> None:

@@ -102,8 +102,9 @@ def age(options: argparse.Namespace) -> Rows:
     """One job when young and when old. All the files that it has read stay where they are."""
     results = []
     with measure.fresh_folder() as folder:
-        job = Follower(options.binary, folder, "--checkpoint-interval", "1ms")
+        job = Follower(options.binary, folder)
         for files, checkpoints in [(1000, 100), (options.files, options.checkpoints)]:
+            job.flags = ("--checkpoint-interval", "1ms")
             with job:
                 grow(job, files, checkpoints)
                 cpu, delays = job.cpu_seconds(), []
@@ -111,11 +112,12 @@ def age(options: argparse.Namespace) -> Rows:
                     job.append_row()
                     delays.append(job.await_part())
                 cpu = (job.cpu_seconds() - cpu) / len(delays)
-                share = job.idle_share(options.seconds / 2)
                 number = job.status()[0]
             job.append_row()
+            job.flags = ()
             with job:
                 restart = job.await_part()
+                share = job.idle_share(options.seconds / 2)
             state = [f for f in (job.output / "_partwise").rglob("*") if f.is_file()]
             results.append(
                 {
