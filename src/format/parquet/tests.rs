@@ -76,8 +76,11 @@ fn write(parquet: &Parquet, blocks: impl IntoIterator<Item = RowGroup>) -> Bytes
 }
 
 fn read(parquet: &Parquet, file: Bytes) -> (RecordBatch, Vec<ColumnChunkMetaData>) {
+    let is_ours = !file.windows(12).any(|bytes| bytes == b"ARROW:schema");
     let options = schema::reader_options(&parquet.stored);
     let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
+    let orders = reader.metadata().file_metadata().column_orders().unwrap();
+    assert!(!is_ours || !orders.contains(&parquet::basic::ColumnOrder::IEEE_754_TOTAL_ORDER));
     let chunks =
         reader.metadata().row_groups().iter().map(|group| group.column(0).clone()).collect();
     let batches: Vec<_> = reader.build().unwrap().map(Result::unwrap).collect();

@@ -48,7 +48,7 @@ impl Thresholds {
         // More memory buys larger row groups: 65,536 rows by default.
         let good =
             ((staging.memory >> 13).clamp(32 << 10, 1 << 20), (staging.memory >> 7).min(32 << 20));
-        let full_bytes = (64 << 20).min(budget / 3).min(staging.roll_size as usize / 2);
+        let full_bytes = (staging.memory / 24).min(256 << 20).min(staging.roll_size as usize / 2);
         Self { budget, full_bytes, good, fair: (good.0 / 6, good.1) }
     }
 }
