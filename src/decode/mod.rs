@@ -11,6 +11,7 @@ mod column;
 mod csv;
 mod declared;
 mod decoder;
+mod fuzz;
 mod infer;
 mod json;
 mod layout;
@@ -26,10 +27,13 @@ mod scan;
 mod sniff;
 mod split;
 mod table;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub(crate) use block::{BLOCK_BYTES, Block, Buffer, Span, count_lines};
 pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
+pub use fuzz::fuzz_decode;
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
 pub(crate) use messages::{BadMessage, MessageDecoder, Messages};

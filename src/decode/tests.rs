@@ -1,0 +1,229 @@
+//! The decoder's own parsers against the `csv` crate, `serde_json`, `chrono` and the standard library.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use fastrand::Rng;
+
+use super::block::PADDING;
+use super::number::{Mark, Number, quick_decimal, quick_float, quick_integer};
+use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table, scan, time};
+
+fn padded(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &[b'7'; PADDING]].concat()
+}
+
+fn text_of(rng: &mut Rng, alphabet: &[&str], most: usize) -> String {
+    (0..rng.usize(..=most)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
+}
+
+/// Decodes text that is cut into blocks of random sizes. Returns the batches and the bad rows' lines.
+fn decode(
+    text: &[u8],
+    layout: &Layout,
+    schema: &str,
+    rng: &mut Rng,
+) -> (Vec<RecordBatch>, Vec<u64>) {
+    let options = InputOptions { schema: Some(schema.into()), ..InputOptions::default() };
+    let mut table = Table::new(&options, None).unwrap();
+    table.observe(layout, &Block::default()).unwrap();
+    let all: Vec<_> = (0..table.len()).collect();
+    let decoder = Decoder::new(Arc::new(table), Arc::new(layout.clone()));
+    let (mut batches, mut bad, mut at, mut line) = (Vec::new(), Vec::new(), 0, 1);
+    let size = 1 << rng.usize(3..14);
+    while at < text.len() {
+        let (mut length, mut wanted) = (0, rng.usize(1..size));
+        while length == 0 {
+            let window = text.get(at..at + wanted);
+            length = window.map_or(text.len() - at, |window| layout.last_record_end(window));
+            wanted *= 2;
+        }
+        let mut block = Block::default();
+        block.push(&text[at..at + length], "f".into(), line);
+        let decoded = decoder.explain(&block, decoder.decode(&block, &all).unwrap()).0;
+        bad.extend(decoded.bad_rows.iter().map(|row| row.place.line));
+        batches.push(decoded.batch);
+        line += super::count_lines(&text[at..at + length], layout.line_end());
+        at += length;
+    }
+    (batches, bad)
+}
+
+fn strings(batches: &[RecordBatch]) -> Vec<Vec<String>> {
+    let row = |batch: &RecordBatch, row| {
+        batch.columns().iter().map(|column| column.as_string::<i32>().value(row).into()).collect()
+    };
+    batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|index| row(batch, index))).collect()
+}
+
+fn csv_layout(width: usize, delimiter: char) -> (Layout, String) {
+    let columns: Vec<_> = (0..width).map(|index| format!("c{index}")).collect();
+    let schema = columns.join(" STRING, ") + " STRING";
+    (Layout { columns, delimiter, ..Layout::new(InputFormat::Csv) }, schema)
+}
+
+#[test]
+fn csv_reads_as_the_csv_crate_reads_it() {
+    use ::csv::{QuoteStyle, ReaderBuilder, Terminator, WriterBuilder};
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let (width, delimiter) = (rng.usize(1..12), rng.choice(b",;\t|".iter().copied()).unwrap());
+        let ends = [Terminator::CRLF, Terminator::Any(b'\n'), Terminator::Any(b'\r')];
+        let end = rng.usize(..3);
+        let mut writer = WriterBuilder::new()
+            .delimiter(delimiter)
+            .terminator(ends[end])
+            .quote_style(if rng.bool() { QuoteStyle::Always } else { QuoteStyle::Necessary })
+            .from_writer(Vec::new());
+        let alphabet = ["a", "bcdefghijk", "ö", " ", ",", ";", "\t", "\n", "\r\n", "\""];
+        let alphabet = &alphabet[..rng.usize(2..=alphabet.len())];
+        for row in 0..rng.usize(1..80) {
+            let mut fields: Vec<_> = (0..width).map(|_| text_of(rng, alphabet, 6)).collect();
+            fields[rng.usize(..width)].push_str(&row.to_string());
+            writer.write_record(fields).unwrap();
+        }
+        let text = writer.into_inner().unwrap();
+        let mut reader =
+            ReaderBuilder::new().delimiter(delimiter).has_headers(false).from_reader(&*text);
+        let expected: Vec<Vec<String>> = reader.deserialize().map(Result::unwrap).collect();
+        let (mut layout, schema) = csv_layout(width, delimiter.into());
+        layout.line_end = if end == 2 { '\r' } else { '\n' };
+        let (batches, bad) = decode(&text, &layout, &schema, rng);
+        assert_eq!((strings(&batches), bad), (expected, vec![]), "seed {seed}");
+    }
+}
+
+#[test]
+fn broken_csv_reads_the_same_however_it_is_cut() {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let good = ["x,y\n", "\"a\nb\",c\r\n", "1,\"\"\"\"\n"].repeat(rng.usize(..60));
+        let alphabet = [&good[..], &["a", "\"", "\"\"", ",", "\n", "\r", " "]].concat();
+        let text = text_of(rng, &alphabet, 300);
+        let (mut layout, schema) = csv_layout(2, ',');
+        layout.padded = seed % 5 == 0;
+        let [one, other] = [(); 2].map(|()| decode(text.as_bytes(), &layout, &schema, rng));
+        assert_eq!((strings(&one.0), one.1), (strings(&other.0), other.1), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_vector_scan_equals_the_plain_one() {
+    for seed in 0..500 {
+        let rng = &mut Rng::with_seed(seed);
+        let text = text_of(
+            rng,
+            &["ab", ",", ",", "\n", "\r\n", ",\"x,\n\"\"\",", "\"", "é"][..6 + seed as usize % 3],
+            200,
+        );
+        let (bytes, range, dialect) =
+            (padded(&text), (0, text.len()), csv_layout(1, ',').0.dialect());
+        let (mut vector, mut plain) = (Vec::new(), Vec::new());
+        let found = scan::scan(&bytes, range, dialect, &mut vector);
+        assert_eq!(found, scan::scan_plain(&bytes, range, dialect, &mut plain), "seed {seed}");
+        assert_eq!(vector[..found.separators], plain[..found.separators], "seed {seed}");
+    }
+}
+
+#[test]
+fn numbers_read_as_the_standard_parsers_read_them() {
+    let rng = &mut Rng::with_seed(1);
+    let alphabet =
+        ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "12", "987", ".", "-", "e", "/"];
+    for round in 0..60_000 {
+        let text = match round % 4 {
+            0 => (rng.i64(..) >> rng.u32(..64)).to_string(),
+            1 => (rng.f64() * 10_f64.powi(rng.i32(-3..12))).to_string(),
+            2 => format!("{:.*}", rng.usize(..7), (rng.f64() - 0.5) * 10_f64.powi(rng.i32(0..8))),
+            _ => text_of(rng, &alphabet, 14),
+        };
+        let (bytes, number) = (padded(&text), Number::parse(&text, Mark::Plain));
+        let (integer, float) =
+            (quick_integer(&bytes, 0, text.len()), quick_float(&bytes, 0, text.len(), b'.'));
+        assert!(integer.is_none() || integer == text.parse().ok(), "{text}");
+        assert!(round % 4 != 0 || integer.is_some(), "{text}");
+        let exact = number.as_ref().and_then(Number::exact_float).map(f64::to_bits);
+        assert!(exact.is_none() || exact == text.parse().ok().map(f64::to_bits), "{text}");
+        assert!(float.is_none() || float.map(f64::to_bits) == exact, "{text}");
+        assert!(matches!(round % 4, 0 | 3) || exact.is_some(), "{text}");
+        let decimal = quick_decimal(&bytes, (0, text.len()), b'.', 6);
+        assert!(decimal.is_none() || decimal == number.and_then(|n| n.scaled(6)), "{text}");
+    }
+}
+
+#[test]
+fn a_number_that_a_double_would_change_is_not_one() {
+    for text in
+        ["9007199254740993", "0.12345678901234567891", "1234567890123456.78", "1e999", "1e-999"]
+    {
+        assert_eq!(Number::parse(text, Mark::Plain).unwrap().exact_float(), None, "{text}");
+        assert_eq!(quick_float(&padded(text), 0, text.len(), b'.'), None, "{text}");
+    }
+}
+
+#[test]
+fn times_read_as_chrono_reads_them() {
+    let rng = &mut Rng::with_seed(2);
+    for _ in 0..30_000 {
+        let (year, month, day) = (rng.u32(..10_000), rng.u32(..14), rng.u32(..33));
+        let (hour, minute, second) = (rng.u32(..25), rng.u32(..61), rng.u32(..60));
+        let fraction =
+            &format!(".{:09}", rng.u32(..1_000_000_000))[..[0, 2, 4, 7, 10][rng.usize(..5)]];
+        let zone = ["Z", "+05:30", "-08:00"][rng.usize(..3)];
+        let text = format!(
+            "{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}{zone}"
+        );
+        let expected = chrono::DateTime::parse_from_rfc3339(&text).ok();
+        let expected = expected.map(|time| (time.timestamp(), time.timestamp_subsec_nanos()));
+        for found in
+            [time::quick_moment(&padded(&text), 0, text.len()), time::parse(&text, None, None)]
+        {
+            assert_eq!(found.map(|moment| (moment.seconds, moment.nanos)), expected, "{text}");
+        }
+    }
+}
+
+#[test]
+fn json_reads_as_serde_json_reads_it() {
+    use serde_json::{Value, json};
+    let schema = "n BIGINT, a_key_that_is_quite_long STRING, l ARRAY<STRUCT<x DOUBLE, t ARRAY<STRING>>>, b BOOLEAN";
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let alphabet = ["a", "sixteen letters, or more", "é😀", "}", "\"", "\\", "\n"];
+        let alphabet = &alphabet[..rng.usize(2..=alphabet.len())];
+        let (mut text, mut expected, mut broken) = (String::new(), Vec::new(), Vec::new());
+        for line in 1..rng.u64(2..40) {
+            let list: Vec<_> = (0..rng.usize(..3))
+                .map(|_| json!({"x": f64::from(rng.i16(..)) / 4.0, "t": [text_of(rng, alphabet, 3)]}))
+                .collect();
+            let mut members = vec![
+                ("n", json!(rng.i64(..))),
+                ("a_key_that_is_quite_long", json!(text_of(rng, alphabet, 6))),
+                ("l", json!(list)),
+                ("b", json!(rng.bool())),
+            ];
+            rng.shuffle(&mut members);
+            members.truncate(rng.usize(1..=4));
+            let space = if rng.bool() { " " } else { "" };
+            let members: Vec<_> = members
+                .iter()
+                .map(|(key, value)| format!("{key:?}{space}:{space}{value}"))
+                .collect();
+            let mut object = format!("{{{}}}", members.join(&format!(",{space}")));
+            if rng.u8(..8) == 0 {
+                object.truncate(object.ceil_char_boundary(rng.usize(1..object.len())));
+            }
+            match serde_json::from_str::<Value>(&object) {
+                Ok(value) => expected.push(value),
+                Err(_) => broken.push(line),
+            }
+            text += &(object + "\n");
+        }
+        let (batches, bad) = decode(text.as_bytes(), &Layout::new(InputFormat::Json), schema, rng);
+        let mut writer = arrow::json::ArrayWriter::new(Vec::new());
+        writer.write_batches(&batches.iter().collect::<Vec<_>>()).unwrap();
+        writer.finish().unwrap();
+        let found: Vec<Value> = serde_json::from_slice(&writer.into_inner()).unwrap();
+        assert_eq!((found, bad), (expected, broken), "seed {seed}");
+    }
+}
