@@ -25,11 +25,22 @@ pub(crate) struct Head {
     pub notices: Vec<String>,
 }
 
-impl Head {
-    /// Whether another file that starts with the same bytes can be taken to have this layout.
-    pub fn tells_all(&self) -> bool {
-        // Files with semicolons come with either decimal mark.
-        !self.layout.columns.is_empty() && self.layout.delimiter != ';' && self.length > 3
+impl Layout {
+    /// Whether a file that has the same header line, and then these rows, has this layout too.
+    pub fn suits(&self, rows: &[u8]) -> bool {
+        let rows = &rows[..rows.len().min(32 << 10)];
+        let is_in_number = |mark| {
+            let is_digit = |at: usize| rows.get(at).is_some_and(u8::is_ascii_digit);
+            memchr::memchr_iter(mark, rows)
+                .any(|at| is_digit(at.wrapping_sub(1)) && is_digit(at + 1))
+        };
+        // Files with other delimiters than the comma come with either decimal mark.
+        match (self.format, self.delimiter, self.decimal_mark) {
+            (InputFormat::Csv, ',', _) => true,
+            (InputFormat::Csv, _, Mark::Comma) => !is_in_number(b'.'),
+            (InputFormat::Csv, _, _) => !is_in_number(b','),
+            _ => false,
+        }
     }
 }
 

@@ -32,7 +32,7 @@ impl Sniffer {
     ) -> Result<Option<(Arc<Layout>, usize)>> {
         if let Some((format, head, layout)) = &self.last
             && *format == framer.format
-            && bytes.starts_with(head)
+            && bytes.strip_prefix(&head[..]).is_some_and(|rows| layout.suits(rows))
         {
             return Ok(Some((layout.clone(), head.len())));
         }
@@ -44,7 +44,7 @@ impl Sniffer {
         };
         let head = sniff(bytes, is_all, framer.format, &self.options).map_err(place)?;
         Ok(head.map(|head| {
-            let tells_all = head.tells_all() && !self.options.no_header;
+            let tells_all = bytes[..head.length].ends_with(b"\n") && !self.options.no_header;
             let Head { layout, length, notices } = head;
             notices.into_iter().for_each(|n| self.notices.give_about(Some(&framer.origin), n));
             let layout = Arc::new(layout);

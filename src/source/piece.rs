@@ -148,6 +148,16 @@ impl Columns {
         Ok(self.table.len() > before)
     }
 
+    /// The chunk of a piece, for an input that cannot wait for columns. While there are none, a job
+    /// has nowhere to put even a bad row, so that is an error; blank records give no chunk.
+    pub fn shaped_chunk(&mut self, piece: Piece) -> Result<Option<Box<dyn Chunk>>> {
+        let chunk = self.chunk(piece, 0);
+        if self.table.len() > 0 {
+            return Ok(Some(chunk));
+        }
+        chunk.decode(&[])?.bad_rows.into_iter().next().map_or(Ok(None), |row| Err(row.into_error()))
+    }
+
     pub fn chunk(&mut self, piece: Piece, split: u64) -> Box<dyn Chunk> {
         let (table, notices) = (self.table.clone(), self.notices.clone());
         let parts = match piece {

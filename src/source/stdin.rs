@@ -150,7 +150,7 @@ impl Source for StdinSource {
             return Ok(Next::Schema(self.columns()?.schema()));
         }
         self.has_started = true;
-        Ok(Next::Chunk(self.columns()?.chunk(piece, 0)))
+        Ok(self.columns()?.shaped_chunk(piece)?.map_or(Next::Pending, Next::Chunk))
     }
 
     fn position(&mut self) -> Result<State> {

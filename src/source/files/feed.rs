@@ -195,7 +195,11 @@ impl Feed {
         while self.current.is_none() {
             let is_small = |work: &Work| work.file.is_remote() && work.entry.length == 0;
             for (work, reader) in self.queue.iter_mut().take(DOWNLOADS_AHEAD) {
-                if reader.is_none() && is_small(work) && work.file.stamp.size < 8 << 20 {
+                if reader.is_none()
+                    && !self.heads_only
+                    && is_small(work)
+                    && work.file.stamp.size < 8 << 20
+                {
                     *reader = work.file.open().ok();
                 }
             }
@@ -252,7 +256,9 @@ impl Feed {
     }
 
     fn open_parquet(&self, work: &mut Work, content: Content) -> io::Result<ParquetFile> {
-        let file = match work.file.open_local()?.filter(|_| content.is_raw) {
+        let footer =
+            if self.heads_only { work.file.footer().map_err(io::Error::other)? } else { None };
+        let file = match footer.or(work.file.open_local()?.filter(|_| content.is_raw)) {
             Some(file) if self.heads_only => file,
             Some(file) => {
                 hash_whole(content.reader, &mut work.entry, &mut io::sink()).map(|()| file)?

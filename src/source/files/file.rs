@@ -1,7 +1,7 @@
 //! One input file, on a disk or in a store.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -31,6 +31,11 @@ fn nanos(time: io::Result<SystemTime>) -> Option<u64> {
     Some(time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as u64)
 }
 
+/// How long ago a time in nanoseconds since 1970 was.
+pub(super) fn since(time: u64) -> Duration {
+    Duration::from_nanos(nanos(Ok(SystemTime::now())).unwrap_or(0).saturating_sub(time))
+}
+
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
         let (modified, created) =
@@ -51,8 +56,7 @@ impl Stamp {
 
     /// The time since it was last written.
     pub fn age(&self) -> Duration {
-        let now = nanos(Ok(SystemTime::now())).unwrap_or(0);
-        Duration::from_nanos(now.saturating_sub(self.modified))
+        since(self.modified)
     }
 }
 
@@ -134,6 +138,28 @@ impl Found {
             let _ = sender.send(Ok(None)).await;
         });
         Ok(Box::new(Download { pieces, piece: Some(Bytes::new()) }))
+    }
+
+    /// A local stand-in for a remote Parquet file, with only its footer filled in.
+    pub fn footer(&self) -> Result<Option<File>> {
+        let (Location::Store(store, path), size @ 12..) = (&self.location, self.stamp.size) else {
+            return Ok(None);
+        };
+        let runtime = runtime()?;
+        let last =
+            |count: u64| runtime.block_on(store.get_range(path, size.saturating_sub(count)..size));
+        let mut end = last(64 << 10)?;
+        let Some((length, b"PAR1")) = end.last_chunk::<8>().map(|last| last.split_at(4)) else {
+            return Ok(None);
+        };
+        let needed = u64::from({ length }.get_u32_le()) + 8;
+        if needed > end.len() as u64 {
+            end = last(needed)?;
+        }
+        let mut file = tempfile::tempfile()?;
+        file.seek(io::SeekFrom::Start(size.saturating_sub(end.len() as u64)))?;
+        file.write_all(&end)?;
+        Ok(Some(file))
     }
 
     pub fn failed(&self, error: io::Error) -> Error {

@@ -292,14 +292,19 @@ impl Source for FileSource {
                 open.waiting = Some(step);
                 return Ok(Next::Schema(open.columns.schema()));
             }
-            let split = step.entries.last().filter(|_| follows).map_or(0, |(entry, _)| entry.id);
+            let split = step.entries.last().map_or(0, |(entry, _)| entry.id);
             for (entry, layout) in step.entries {
                 open.ledger.record(entry, layout.as_ref());
             }
             open.unfinished.extend(step.unfinished.map(|file| (file.key, file.stamp)));
             open.bytes_read += step.bytes;
             match step.piece {
-                Some(piece) => return Ok(Next::Chunk(open.columns.chunk(piece, split))),
+                Some(piece) if follows => return Ok(Next::Chunk(open.columns.chunk(piece, split))),
+                Some(piece) => {
+                    if let Some(chunk) = open.columns.shaped_chunk(piece)? {
+                        return Ok(Next::Chunk(chunk));
+                    }
+                }
                 None if follows && Instant::now() > deadline => {
                     return Ok(if open.feed.is_empty() { Next::CaughtUp } else { Next::Pending });
                 }

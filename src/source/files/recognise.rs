@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::feed::{Shared, Work};
-use super::file::{Found, Location};
+use super::file::{Found, Location, since};
 use super::fingerprint::{possible_starts, shares_rows};
 use super::ledger::{Entry, Ledger};
 use super::listing::Lister;
@@ -177,13 +177,12 @@ impl<'a> Matcher<'a> {
         };
         let ledger = self.ledger;
         for entry in starts.into_iter().flat_map(|start| ledger.starting_with(start)) {
-            let suffix = file.key.strip_prefix(&entry.path).filter(|_| !entry.path.is_empty());
+            let is_derived = !entry.path.is_empty() && file.key.starts_with(&entry.path);
             let is_displaced = self.displaced.contains(&entry.id) || entry.path.is_empty();
             let is_claimed = self.claimed.contains(&entry.id);
             if is_claimed || (!is_displaced && self.lister.stamp_at(&entry.path)?.is_some()) {
-                // The original is about to be emptied or removed, and then this will take its place.
-                let is_young = options.follow && file.stamp.age() < ROTATION_TIME;
-                if suffix.is_some_and(|suffix| is_young || [".gz", ".zst"].contains(&suffix)) {
+                // The original may be about to be emptied or removed, and this to take its place.
+                if is_derived && options.follow && since(file.stamp.changed) < ROTATION_TIME {
                     return Ok(true);
                 }
                 continue;

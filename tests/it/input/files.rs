@@ -177,6 +177,11 @@ fn json_keeps_nested_values_and_mixed_ones_as_text() {
 }
 
 #[test]
+fn json_that_is_not_in_lines_is_named_as_such() {
+    fails(&with_file("a.json", "[{\"a\":1},{\"a\":2}]"), &[], &["a.json line 1", "array", "jq"]);
+}
+
+#[test]
 fn parquet_and_text_are_inputs_too() {
     reads("a.txt", "a,\"b\r\n\n007", &[], "line Utf8", &["", "007", "a,\"b"]);
     let scratch = Scratch::new();
