@@ -62,6 +62,8 @@ pub(super) struct Seen {
     pub far_date: bool,
     /// A date that could be read two ways, and its place.
     pub ambiguous_date: Option<(String, String)>,
+    /// The first value, if it was text, until the second has been seen.
+    pub first_text: Option<String>,
     /// Why the column is text, if the user may not expect that.
     pub text_because: Option<String>,
 }

@@ -23,8 +23,11 @@ impl Observer<'_> {
     pub fn observe(&self, column: &mut Column, cell: Cell, is_fixed: bool, level: usize) {
         let is_fixed = is_fixed || column.declared;
         let bytes = self.cells.bytes;
-        if column.kind == Kind::Text || cell.0 >= cell.1 {
+        if cell.0 >= cell.1 {
             return;
+        }
+        if column.kind == Kind::Text {
+            return self.check_first_text(column, cell);
         }
         let first = if self.cells.is_json() { bytes[cell.0] } else { 0 };
         if matches!(first, b'[' | b'{') {
@@ -53,9 +56,23 @@ impl Observer<'_> {
         let was_typed = column.kind != Kind::Unknown;
         let joined = join(std::mem::take(&mut column.kind), found);
         column.kind = fit_numbers(joined, column);
-        if column.kind == Kind::Text && (was_typed || looks_typed(text, first == b'"')) {
+        if column.kind == Kind::Text {
             let (shown, place) = (self.cells.show(cell), (self.place)(cell.0));
-            column.seen.text_because = Some(format!("{shown} ({place})"));
+            let cause = Some(format!("{shown} ({place})"));
+            match was_typed || looks_typed(text, first == b'"') {
+                true => column.seen.text_because = cause,
+                false => column.seen.first_text = cause,
+            }
+        }
+    }
+
+    /// Text and then a number, as under a row of units, is worth a notice too.
+    fn check_first_text(&self, column: &mut Column, second: Cell) {
+        if let Some(cause) = column.seen.first_text.take()
+            && let Ok(text) = str::from_utf8(&self.cells.bytes[second.0..second.1])
+            && Number::parse(text.trim(), self.cells.mark).is_some_and(|number| !number.is_code)
+        {
+            column.seen.text_because = Some(cause);
         }
     }
 
@@ -195,5 +212,7 @@ fn looks_typed(text: &str, is_json_string: bool) -> bool {
     let is_code = Number::parse(text, Mark::Plain).is_some_and(|number| number.is_code);
     let parts: Vec<_> = text.split('/').take(4).collect();
     let is_short_date = parts.len() == 3 && parts.iter().all(|part| part.parse::<u8>().is_ok());
-    !is_json_string && !is_code && (is_number(bare) || is_short_date)
+    !is_json_string
+        && !is_code
+        && (is_number(bare) || is_short_date || text.starts_with(|c| ('０'..='９').contains(&c)))
 }

@@ -37,6 +37,16 @@ fn words_for_null_are_null_only_among_numbers() {
 }
 
 #[test]
+fn a_column_of_numbers_that_is_read_as_text_says_why() {
+    for (text, cause) in
+        [("n\nkg\n1\n", "\"kg\" (in/a.csv line 2)"), ("n\n1\n(2)\n", "\"(2)\" (in/a.csv line 3)")]
+    {
+        let said = run(&with_file("a.csv", text), &[]).stderr;
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+#[test]
 fn dates_are_never_guessed() {
     reads("a.csv", "d\n03/04/2026\n25/04/2026\n", &[], "d Date32", &["2026-04-03", "2026-04-25"]);
     let scratch = with_file("a.csv", "d\n03/04/2026\n05/04/2026\n");
