@@ -121,7 +121,7 @@ impl Feed {
         while block.buffer.len() < BLOCK_BYTES * 3 / 4 && step.entries.len() < 1024 {
             let Some(mut reading) = self.next_reading()? else { break };
             let work = &mut reading.work;
-            let is_rejects = work.file.name.ends_with(".rejected");
+            let is_rejects = work.file.is_rejects();
             let is_alone =
                 is_rejects || work.is_skipped || matches!(reading.body, Body::Parquet(_));
             if is_alone && layout.is_some() {
@@ -228,7 +228,7 @@ impl Feed {
             || work.layout.is_none()
         {
             let raw = download.map_or_else(|| file.open(), Ok)?;
-            let content = Content::open(raw, options.encoding.filter(|_| !is_parquet))?;
+            let content = file.content(raw, options)?;
             Resumed { content, fingerprint: Fingerprint::default(), next: None }
         } else {
             let resumed = self.shared.bookmarks.resume(file, &work.entry, options)?;
@@ -247,7 +247,7 @@ impl Feed {
             Framer::new(reader, file.name.clone(), format.filter(|&f| f != InputFormat::Parquet));
         (framer.lines, framer.has_open_line) = (work.entry.lines, work.entry.open_line);
         (framer.is_complete, framer.is_compressed) = (is_complete, content.is_compressed);
-        framer.layout = match file.name.ends_with(".rejected") {
+        framer.layout = match file.is_rejects() {
             true => Some(Layout::new(InputFormat::Json).into()),
             false => work.layout.clone(),
         };

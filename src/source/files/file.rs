@@ -12,7 +12,8 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::source::content::Reader;
+use crate::decode::InputOptions;
+use crate::source::content::{Content, Reader};
 use crate::{Error, Result};
 
 /// What the file system says of a file. While it stays the same, so does the content.
@@ -138,6 +139,16 @@ impl Found {
             let _ = sender.send(Ok(None)).await;
         });
         Ok(Box::new(Download { pieces, piece: Some(Bytes::new()) }))
+    }
+
+    /// Whether it holds rejected rows. Those are in UTF-8, whatever their own files were in.
+    pub fn is_rejects(&self) -> bool {
+        self.name.ends_with(".rejected")
+    }
+
+    /// Its text, from bytes that [`open`](Self::open) gave.
+    pub fn content(&self, raw: Reader, options: &InputOptions) -> io::Result<Content> {
+        Content::open(raw, options.encoding.filter(|_| !self.is_rejects()))
     }
 
     /// A local stand-in for a remote Parquet file, with only its footer filled in.

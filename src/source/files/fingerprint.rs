@@ -59,7 +59,7 @@ impl Fingerprint {
 /// Every value that [`Entry::start`] could have for this file.
 pub(super) fn possible_starts(file: &Found, options: &InputOptions) -> io::Result<Vec<u64>> {
     let mut bytes = Vec::new();
-    let content = Content::open(file.open()?, options.encoding);
+    let content = file.content(file.open()?, options);
     match content
         .and_then(|content| content.reader.take(START_BYTES as u64).read_to_end(&mut bytes))
     {
@@ -79,7 +79,7 @@ pub(super) fn shares_rows(file: &Found, entry: &Entry, options: &InputOptions) -
     if possible_starts(file, options)?.contains(&entry.start) {
         return Ok(true);
     }
-    let content = Content::open(file.open()?, options.encoding)?;
+    let content = file.content(file.open()?, options)?;
     for line in BufReader::new(content.reader.take(2 * entry.length + 1024)).split(b'\n') {
         if XxHash3_64::oneshot(line?.trim_ascii_end()) == entry.last_line {
             return Ok(true);
@@ -119,7 +119,7 @@ impl Bookmarks {
         entry: &Entry,
         options: &InputOptions,
     ) -> io::Result<Option<Resumed>> {
-        let mut content = Content::open(file.open()?, options.encoding)?;
+        let mut content = file.content(file.open()?, options)?;
         let bookmark = self.0.lock().get(&entry.id).cloned();
         let has_grown = file.stamp.node == entry.stamp.node && file.stamp.size > entry.length;
         let fingerprint = if let Some((length, fingerprint)) = bookmark
