@@ -15,7 +15,9 @@ use partwise::arrow::array::RecordBatch;
 use partwise::arrow::ipc::reader::FileReader;
 use partwise::datafusion::datasource::MemTable;
 use partwise::datafusion::prelude::SessionContext;
+use partwise::job::{Job, JobOptions};
 use partwise::sink::{FileSink, SinkOptions};
+use partwise::source::{FileSource, InputOptions};
 use partwise::table::SinkTable;
 use partwise::{Error, Result};
 
@@ -35,6 +37,10 @@ async fn main() -> Result<()> {
         "batches" => {
             let batches = futures::stream::iter(load(input)?.into_iter().map(Ok::<_, Error>));
             time(sink.write_all(batches)).await
+        }
+        "job" => {
+            let source = FileSource::new(vec![input.clone()], InputOptions::default());
+            time(Job::new(source, sink, JobOptions::default()).run()).await
         }
         "insert" => {
             let (context, rows) = session(input)?;
