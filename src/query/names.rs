@@ -32,17 +32,22 @@ pub(super) async fn plan_hiding(
     mut statement: Statement,
     hidden: &[String],
 ) -> Result<LogicalPlan> {
-    let mut names = Names::default();
-    for table in state.resolve_table_references(&statement)? {
-        if let Ok(schema) = state.schema_for_ref(table.clone())
-            && let Some(table) = schema.table(table.table()).await?
+    let aliases = result_aliases(&statement);
+    // An INSERT's query does not see the columns of the table that it fills.
+    let mut source = None;
+    if let Some(query) = insert_source(&mut statement).and_then(Option::take) {
+        let mut query = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        respell_statement(state, &mut query, hidden).await?;
+        if let Statement::Statement(query) = query
+            && let ast::Statement::Query(query) = *query
         {
-            names.learn(table.schema().fields());
+            source = Some(query);
         }
     }
-    let aliases = result_aliases(&statement);
-    visit(&mut statement, &mut names);
-    visit(&mut statement, &mut Respell { names: &names, hidden });
+    let names = respell_statement(state, &mut statement, hidden).await?;
+    if let Some(place) = insert_source(&mut statement) {
+        *place = source;
+    }
     let plan = state.statement_to_plan(statement).await?;
 
     // An alias that was respelt to match a column names the result as it would have otherwise.
@@ -61,6 +66,35 @@ pub(super) async fn plan_hiding(
         });
     let columns: Vec<_> = columns.collect();
     Ok(LogicalPlanBuilder::from(plan).project(columns)?.build()?)
+}
+
+async fn respell_statement(
+    state: &SessionState,
+    statement: &mut Statement,
+    hidden: &[String],
+) -> Result<Names> {
+    let mut names = Names::default();
+    for table in state.resolve_table_references(statement)? {
+        if let Ok(schema) = state.schema_for_ref(table.clone())
+            && let Some(table) = schema.table(table.table()).await?
+        {
+            names.learn(table.schema().fields());
+        }
+    }
+    visit(statement, &mut names);
+    visit(statement, &mut Respell { names: &names, hidden });
+    Ok(names)
+}
+
+fn insert_source(statement: &mut Statement) -> Option<&mut Option<Box<Query>>> {
+    match statement {
+        Statement::Explain(explain) => insert_source(&mut explain.statement),
+        Statement::Statement(statement) => match &mut **statement {
+            ast::Statement::Insert(insert) => Some(&mut insert.source),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 /// Spells the column names in an expression as `fields` do.
