@@ -253,15 +253,21 @@ impl Epochs<'_> {
     /// Waits for a reason to end the epoch.
     async fn until_due(&self) {
         let (shared, output) = (&self.work.shared, &self.work.output);
+        let mut reported = None;
         loop {
             let now = self.now();
+            // Counting open sessions takes time, which an idle stream must not spend.
+            let news = (self.watermark(now), shared.update(|report| report.rows_read));
+            if self.request.is_stream && reported.replace(news) != Some(news) {
+                self.report_time(news.0);
+            }
             let is_asked =
                 shared.waiters.lock().as_ref().is_some_and(|waiters| !waiters.is_empty());
             if is_asked || shared.is_stopping() || output.is_unwanted() {
                 return;
             }
             let is_urgent =
-                output.is_full() || (self.request.is_stream && self.has_first_rows(now));
+                output.is_full() || (self.request.is_stream && self.has_first_rows(news.0));
             let wait = if is_urgent {
                 Some(0)
             } else {
@@ -279,10 +285,8 @@ impl Epochs<'_> {
         }
     }
 
-    /// A stream's first rows need not wait for the interval. This also keeps the report fresh.
-    fn has_first_rows(&self, now: Micros) -> bool {
-        let watermark = self.watermark(now);
-        self.report_time(watermark);
+    /// A stream's first rows need not wait for the interval.
+    fn has_first_rows(&self, watermark: Option<Micros>) -> bool {
         let first_end = self.query.windows().and_then(|windows| windows.ends()).map(|ends| ends.0);
         let can_close = first_end.zip(watermark).is_some_and(|(end, watermark)| end <= watermark);
         self.work.shared.update(|report| {

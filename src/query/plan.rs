@@ -134,8 +134,12 @@ impl Request {
             hidden.iter().cloned().partition(|name| mentioned.contains(name));
         let table = self.input_table(source, &unnamed, time_type)?;
         context.register_table(INPUT, Arc::new(EmptyTable::new(table)))?;
-        let mut plan =
-            names::plan_hiding(&state, statement, &named).await.map_err(|e| e.context("--sql"))?;
+        let mut plan = names::plan_hiding(&state, statement, &named).await.map_err(|error| {
+            let is_other_table =
+                error.message().contains("table '") && error.message().contains("not found");
+            let error = error.context("--sql");
+            if is_other_table { error.with_help("the input's table is named input") } else { error }
+        })?;
 
         // The event time may also name what the query computes, unless windows need it first.
         let input_time = match input_time.transpose() {

@@ -4,6 +4,13 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
+use partwise::Result;
+use partwise::arrow::datatypes::SchemaRef;
+use partwise::checkpoint::State;
+use partwise::job::Job;
+use partwise::source::{Next, Source};
+
+use super::{Running, Topic, clock, events, job_options, sink};
 use crate::support::{Outcome, Scratch, all_files, parts, rows, staged};
 
 const SUMS: [&str; 2] = ["--sql", "SELECT k, sum(n) AS n FROM input GROUP BY k"];
@@ -244,4 +251,52 @@ fn a_job_never_reads_its_own_output_and_jobs_can_share_one() {
         scratch.succeeds(&["run", "2.csv", "-o", "in/out", "--format", "csv", "--job", "second"]);
     }
     assert_eq!(rows(&scratch.path("in/out")), ["1", "2", "n", "n"]);
+}
+
+/// A topic as a bounded input, which a test can hold up.
+struct Bounded(Topic);
+
+impl Source for Bounded {
+    fn open(&mut self, saved: &State) -> Result<SchemaRef> {
+        self.0.open(saved)
+    }
+
+    fn poll(&mut self, wait: std::time::Duration) -> Result<Next> {
+        self.0.poll(wait)
+    }
+
+    fn position(&mut self) -> Result<State> {
+        self.0.position()
+    }
+
+    fn is_bounded(&self) -> bool {
+        true
+    }
+}
+
+#[test]
+fn an_interrupted_run_shows_nothing_and_keeps_its_work_only_if_the_query_is_row_wise() {
+    for (sql, read_again) in [("SELECT v FROM input", 20), ("SELECT v FROM input ORDER BY ts", 50)]
+    {
+        let (scratch, topic) = (Scratch::new(), Topic::default());
+        let all = events(&mut fastrand::Rng::with_seed(1), 50, 0);
+        let start = || {
+            let sink = sink(&scratch.path("out"), &clock(), &[]);
+            Running::start(Job::new(Bounded(topic.reader(0)), sink, job_options(&[("sql", sql)])))
+        };
+        topic.push(&all[..30]);
+        let job = start();
+        job.read(30);
+        job.checkpoint();
+        job.handle.stop();
+        assert!(job.join().unwrap_err().to_string().contains("nothing was published"));
+        assert_eq!(parts(&scratch.path("out")), [""; 0]);
+
+        topic.push(&all[30..]);
+        topic.end();
+        assert_eq!(start().join().unwrap().report.rows_read, read_again);
+        let mut expected: Vec<_> = all.iter().map(|event| event.2.to_string()).collect();
+        expected.sort();
+        assert_eq!(out(&scratch), expected);
+    }
 }

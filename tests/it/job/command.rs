@@ -20,6 +20,7 @@ fn wrong_usage_exits_with_2_and_a_failure_with_1() {
     scratch.fails(&["run", "in.csv"], 2, &["--output"]);
     scratch.fails(&run(&["--sql", "SELEC 1"]), 2, &["--sql"]);
     scratch.fails(&run(&["--sql", "SELECT nope FROM input"]), 2, &["nope"]);
+    scratch.fails(&run(&["--sql", "SELECT * FROM orders"]), 2, &["named input"]);
     scratch.fails(&run(&["--slide", "1s"]), 2, &["--window"]);
     scratch.fails(&run(&["--window", "0s"]), 2, &["--window"]);
     scratch.fails(&run(&["--session-gap", "1s"]), 2, &["GROUP BY window_start"]);

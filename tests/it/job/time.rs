@@ -350,3 +350,38 @@ fn a_job_starts_again_after_passing_faults_but_not_for_ever_and_not_after_bad_in
         assert_eq!(rows(&scratch.path("out")).len(), if left == 0 { 2 } else { 0 });
     }
 }
+
+#[test]
+fn a_partition_is_marked_once_no_window_of_it_can_still_be_written() {
+    let (scratch, topic, clock) = (Scratch::new(), Topic::default(), clock());
+    let out = scratch.path("out");
+    let options = job_options(&[COUNTS[0], COUNTS[2], ("window", "45m"), ("max-delay", "0s")]);
+    let sink = sink(&out, &clock, &[("partition-by-time", "hour"), ("success-file", "true")]);
+    let job = Running::start(Job::new(topic.reader(0), sink, options));
+    // The window from 09:45 to 10:30 belongs to hour 9.
+    for (read, time, is_marked) in
+        [(1, "09:50:00", false), (2, "10:20:00", false), (3, "10:30:00", true)]
+    {
+        topic.push(&on_the_day(&[time]));
+        job.read(read);
+        job.checkpoint();
+        assert_eq!(out.join("dt=2026-03-01/hour=09/_SUCCESS").exists(), is_marked, "{time}");
+    }
+    job.stop();
+}
+
+#[test]
+fn a_partition_of_arrival_time_is_marked_by_the_clock() {
+    let (scratch, topic, clock) = (Scratch::new(), Topic::default(), clock());
+    let out = scratch.path("out");
+    let sink = sink(&out, &clock, &[("partition-by-time", "hour"), ("success-file", "true")]);
+    let job = Running::start(Job::new(topic.reader(0), sink, job_options(&[])));
+    topic.push(&on_the_day(&["10:00:00"]));
+    job.read(1);
+    for (seconds, is_marked) in [(3599, false), (1, true)] {
+        clock.advance(Duration::from_secs(seconds));
+        job.checkpoint();
+        assert_eq!(out.join("dt=2027-01-02/hour=13/_SUCCESS").exists(), is_marked);
+    }
+    job.stop();
+}
