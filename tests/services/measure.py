@@ -26,8 +26,8 @@ from servers import HOST, SERVERS
 
 KAFKA = f"kafka://{HOST}:{SERVERS['broker'].port}"
 MINIO_PORT = SERVERS["minio"].port
-RECORDS = 6_000_000
-ROUNDS = 5
+RECORDS = 4_000_000
+ROUNDS = 3
 
 
 @dataclass(frozen=True)
