@@ -131,7 +131,11 @@ impl Work {
             let (work, step) = (self.clone(), step.clone());
             tokio::task::spawn_blocking(move || {
                 let steps = || {
-                    while !work.is_given_up.load(Ordering::SeqCst) && step(&work)? {}
+                    while !work.is_given_up.load(Ordering::SeqCst) {
+                        if !step(&work)? {
+                            break;
+                        }
+                    }
                     Ok(())
                 };
                 let panicked = || Err((0, Error::bad_input("a thread of the job panicked")));

@@ -24,6 +24,7 @@ use crate::source::{Next, Source};
 use crate::{Error, Result};
 
 type Factory = Arc<dyn Fn() -> Result<Box<dyn Source>> + Send + Sync>;
+type Waiting = Arc<Mutex<Option<Box<dyn Source>>>>;
 
 /// A [`Source`] as a table. Each scan reads from the start, and decodes only the columns that it
 /// needs, on as many threads as the session has partitions. Rows keep their order.
@@ -36,7 +37,7 @@ pub struct SourceTable {
     /// The position at the start, which holds the types that were found.
     start: State,
     /// A source that cannot be opened twice waits here for the one scan that it can serve.
-    only: Option<Arc<Mutex<Option<Box<dyn Source>>>>>,
+    only: Option<Waiting>,
 }
 
 impl SourceTable {
