@@ -36,7 +36,7 @@ pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
 pub use fuzz::fuzz_decode;
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
-pub(crate) use messages::{BadMessage, MessageDecoder, Messages};
+pub(crate) use messages::{MessageDecoder, Messages};
 pub use options::{InputFormat, InputOptions, OnChangedFile, OnNewColumn};
 pub use rows::{BadRow, Decoded, Place};
 pub(crate) use sniff::{Head, sniff};

@@ -15,6 +15,7 @@ use crate::options::Setting;
 use crate::{Error, Result};
 
 type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
+type Connection = (Arc<dyn ObjectStore>, object_store::path::Path);
 
 /// The inputs of a job.
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub(super) struct Lister {
     pub settings: Vec<Setting>,
     pub outputs: Vec<String>,
     /// The client and the path of each URL.
-    stores: parking_lot::Mutex<HashMap<String, (Arc<dyn ObjectStore>, object_store::path::Path)>>,
+    stores: parking_lot::Mutex<HashMap<String, Connection>>,
 }
 
 /// Which files under a root are wanted.
@@ -229,7 +230,7 @@ impl Lister {
         }))
     }
 
-    fn connect(&self, url: &str) -> Result<(Arc<dyn ObjectStore>, object_store::path::Path)> {
+    fn connect(&self, url: &str) -> Result<Connection> {
         let mut stores = self.stores.lock();
         if !stores.contains_key(url) {
             stores.insert(url.into(), crate::store::connect(url, &self.settings)?);
