@@ -16,6 +16,7 @@ use crate::{Error, Result};
 /// An offset for each of some partitions of one topic.
 pub(super) type Offsets = BTreeMap<i32, i64>;
 
+pub(super) const NO_SUCH_TOPIC: &str = "there is no such topic";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 const DEFAULTS: [(&str, &str); 5] = [
@@ -205,8 +206,7 @@ impl Client {
         let reason = self.cluster.hide_secrets(reason);
         let error = match code {
             Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::InvalidTopic => {
-                Error::bad_config("there is no such topic")
-                    .with_help("check its name, or create it")
+                Error::bad_config(NO_SUCH_TOPIC).with_help("check its name, or create it")
             }
             Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL => Error::bad_config(
                 reason,

@@ -18,7 +18,7 @@ use rdkafka::Offset;
 use serde::{Deserialize, Serialize};
 
 use self::chunk::{KafkaChunk, Metadata};
-use self::client::{Client, Cluster, Offsets};
+use self::client::{Client, Cluster, NO_SUCH_TOPIC, Offsets};
 pub use self::options::{KafkaOptions, KafkaShare, KafkaStart, OnOffsetGap};
 use self::topic::Topic;
 use self::watcher::{Extent, Watcher};
@@ -234,8 +234,15 @@ impl Source for KafkaSource {
         (self.bytes_read, self.skipped) = (0, 0);
 
         let client = self.cluster.client()?;
-        client.reach(&self.names[0])?;
-        let topics = self.names.iter().map(|name| self.open_topic(&client, name, is_new));
+        let topics = self.names.iter().map(|name| {
+            let topic = client.reach(name).and_then(|()| self.open_topic(&client, name, is_new));
+            // A broker that is starting denies its topics for a moment, and this one was there.
+            let was_read = self.position.offsets.contains_key(name);
+            topic.map_err(|error| match was_read && error.message().ends_with(NO_SUCH_TOPIC) {
+                true => Error::unavailable(error.message()),
+                false => error,
+            })
+        });
         self.topics = topics.collect::<Result<_>>()?;
         self.watcher = Some(Watcher::start(client, self.names.clone(), share)?);
         Ok(self.schema.clone())

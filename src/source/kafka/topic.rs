@@ -153,6 +153,7 @@ fn is_outage(code: Code) -> bool {
             | NotLeaderForPartition
             | LeaderNotAvailable
             | UnknownTopicOrPartition
+            | UnknownTopic
             | UnknownPartition
             | NotCoordinator
             | CoordinatorNotAvailable

@@ -6,15 +6,20 @@ use std::thread;
 use std::time::Duration;
 
 use super::target::Target;
-use super::topic::Topic;
+use super::topic::{Topic, sender};
 use super::{Run, SERVERS, installed, interrupt, succeeds};
 use crate::support::{self, Scratch};
 
 const PARTITIONS: i32 = 3;
 const RECORDS_PER_ROUND: u32 = 20;
 
-/// Sends `value(0)`, `value(1)`, ... for as long as `action` takes. Returns how many.
-fn while_sending(topic: &Topic, value: fn(u32) -> String, action: impl FnOnce()) -> u32 {
+/// Sends `value(first)`, `value(first + 1)`, ... while `action` runs. Returns the next number.
+fn while_sending(
+    topic: &Topic,
+    first: u32,
+    value: fn(u32) -> String,
+    action: impl FnOnce(),
+) -> u32 {
     /// Also when an assertion fails.
     struct Finally<'a>(&'a AtomicBool);
     impl Drop for Finally<'_> {
@@ -25,7 +30,7 @@ fn while_sending(topic: &Topic, value: fn(u32) -> String, action: impl FnOnce())
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         let sending = scope.spawn(|| {
-            let mut sent = 0;
+            let mut sent = first;
             while !is_over.load(Ordering::SeqCst) {
                 topic.send(
                     fastrand::i32(0..PARTITIONS),
@@ -67,22 +72,25 @@ fn kill_repeatedly(scratch: &Scratch, job: &[&str], output: &Target) {
 
 fn every_record_lands_once(output: fn() -> Target) {
     let _servers = SERVERS.write();
-    let (output, topic, scratch) = (output(), Topic::new(PARTITIONS), Scratch::new());
+    let (output, mut topic, scratch) = (output(), Topic::new(PARTITIONS), Scratch::new());
     let job = ["run", &topic.url, "-o", &output.url, "--partition-by", "k"];
     let patience = ["--restart-attempts", "100", "--restart-delay", "500ms"];
     let job = [&job[..], &patience, &["--checkpoint-interval", "150ms"]].concat();
     let value = |id| format!("{{\"id\":{id},\"k\":{}}}", id % 2);
 
-    let sent = while_sending(&topic, value, || {
-        kill_repeatedly(&scratch, &job, &output);
-
-        let mut old = Run::start(&scratch, &job);
+    let sent = while_sending(&topic, 0, value, || kill_repeatedly(&scratch, &job, &output));
+    let mut old = Run::start(&scratch, &job);
+    let sent = while_sending(&topic, sent, value, || publish(&mut old, &output));
+    // The job lives through the restart. A producer that did could not say what it had sent.
+    interrupt("broker", 3);
+    topic.sender = sender(&[]);
+    let sent = while_sending(&topic, sent, value, || {
         publish(&mut old, &output);
-        for server in ["broker"].into_iter().chain(output.server) {
+        if let Some(server) = output.server {
             interrupt(server, 3);
-            publish(&mut old, &output);
-            publish(&mut old, &output);
         }
+        publish(&mut old, &output);
+        publish(&mut old, &output);
 
         old.signal("STOP");
         let mut new = Run::start(&scratch, &job);
@@ -148,7 +156,7 @@ fn word_counts_from_kafka_to_hdfs_are_right_across_kills() {
     .concat();
     let line = |n| format!("李雷,{},w{}", ["韩梅梅", "lucy"][n as usize % 2], n % 7);
 
-    let sent = while_sending(&topic, line, || kill_repeatedly(&scratch, &job, &output));
+    let sent = while_sending(&topic, 0, line, || kill_repeatedly(&scratch, &job, &output));
     succeeds(&scratch, &[&job[..], &["--until-end"]].concat());
 
     let mut totals = BTreeMap::<String, u32>::new();

@@ -79,7 +79,9 @@ impl Topic {
 
     /// The producer's own `flush` sleeps for long stretches.
     pub fn flush(&self) {
+        let deadline = Instant::now() + WAIT;
         while self.sender.in_flight_count() > 0 {
+            assert!(Instant::now() < deadline, "the broker takes no records");
             std::thread::sleep(Duration::from_millis(2));
         }
     }
