@@ -1,4 +1,36 @@
 //! An exactly-once file sink: Arrow streams in, finished Hive-partitioned Parquet out.
+//!
+//! | to | start at |
+//! |---|---|
+//! | write a stream of batches as one commit | [`sink::FileSink::write_all`] |
+//! | commit batches with your position, and resume from it | [`sink::FileSink::open`] |
+//! | commit from an engine that has checkpoints of its own | [`sink::FileSink::committer`] |
+//! | run files, stdin, Kafka or your own [`source::Source`] through SQL and windows | `job::Job` |
+//! | `INSERT INTO` from DataFusion | `table` |
+//! | choose directories, formats or rolling yourself | [`partition`], [`mod@format`], [`sink::RollingPolicy`] |
+//! | know what to do about an error | [`ErrorKind`] |
+//!
+//! `job` and `table` need the `datafusion` feature, which is on by default.
+//!
+//! ```
+//! use partwise::arrow::array::record_batch;
+//! use partwise::sink::{FileSink, SinkOptions};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> partwise::Result<()> {
+//! # let folder = tempfile::tempdir()?;
+//! # let output = folder.path().to_string_lossy();
+//! let batch = record_batch!(("city", Utf8, ["Köln", "Lyon"]), ("visits", Int64, [3, 4]))?;
+//! let sink = FileSink::new(output, SinkOptions::from_pairs([("partition-by", "city")])?)?;
+//!
+//! let mut session = sink.open(batch.schema()).await?;
+//! assert_eq!(session.position(), None); // after a restart, where your input goes on
+//! session.write(batch).await?;
+//! session.commit("line 2").await?;
+//! assert_eq!(session.summary().parts, 2);
+//! # Ok(())
+//! # }
+//! ```
 
 pub mod catalog;
 pub mod checkpoint;
@@ -25,3 +57,12 @@ pub mod table;
 pub use datafusion;
 pub use error::{Error, ErrorKind, Result};
 pub use {arrow, async_trait::async_trait, object_store};
+
+/// Runs the Rust snippets of the manual.
+#[cfg(all(doctest, feature = "datafusion"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/datafusion.md")]
+#[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/input.md")]
+struct Manual;

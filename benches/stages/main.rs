@@ -76,7 +76,8 @@ fn stages(criterion: &mut Criterion) {
         group.bench_function(format!("write {format} by {key}"), |bench| {
             bench.iter(|| {
                 let sink = in_memory(&[("format", format), ("partition-by", key)]);
-                let rows = futures::stream::iter(batches.iter().cloned().map(partwise::Result::Ok));
+                let rows =
+                    futures::stream::iter(batches.iter().cloned().map(Ok::<_, partwise::Error>));
                 runtime.block_on(sink.write_all(rows)).unwrap()
             });
         });

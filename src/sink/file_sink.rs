@@ -40,6 +40,8 @@ pub struct SinkStats {
 #[derive(Debug, Clone)]
 pub struct FileSink {
     store: Store,
+    /// Whether the output was given with a `/` at its end, which makes it no file.
+    is_directory: bool,
     pub(super) options: SinkOptions,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) partitioner: Option<Arc<dyn Partitioner>>,
@@ -58,7 +60,9 @@ impl FileSink {
     /// A local path that ends in `.csv`, `.jsonl`, `.txt` or `.parquet` is one file, unless it is
     /// partitioned. Any other output is a directory.
     pub fn new(output: impl AsRef<str>, options: SinkOptions) -> Result<Self> {
-        Self::with_store(Store::open(output.as_ref(), &options.store_options)?, options)
+        let sink =
+            Self::with_store(Store::open(output.as_ref(), &options.store_options)?, options)?;
+        Ok(Self { is_directory: output.as_ref().ends_with('/'), ..sink })
     }
 
     /// A sink for a directory in any object store.
@@ -66,6 +70,7 @@ impl FileSink {
         let state = options.state.as_ref().map(|url| Store::open(url, &options.store_options));
         Ok(Self {
             store,
+            is_directory: false,
             state: state.transpose()?,
             options,
             clock: Arc::new(SystemClock),
@@ -176,7 +181,7 @@ impl FileSink {
         let is_partitioned = self.needs_time()
             || self.partitioner.is_some()
             || !self.options.partition_by.is_empty();
-        let path = self.store.local_path().filter(|_| !is_partitioned)?;
+        let path = self.store.local_path().filter(|_| !is_partitioned && !self.is_directory)?;
         let name = path.file_name()?.to_str()?;
         let (lower, mut options) = (name.to_lowercase(), self.options.format.clone());
         let packed = [Compression::Gzip, Compression::Zstd]

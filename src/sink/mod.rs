@@ -22,6 +22,7 @@ mod write;
 pub use self::commit::{Checkpoint, CheckpointKind, Opening, Phase, Summary};
 pub use self::file_sink::{FileSink, SinkStats};
 pub use self::options::{Mode, SinkOptions};
+#[cfg(feature = "datafusion")]
 pub(crate) use self::piece::is_part_name;
 pub use self::policy::{PartInfo, PartitionCommitPolicy, PartitionInfo, RollingPolicy};
 pub use self::session::Session;

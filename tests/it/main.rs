@@ -1,6 +1,10 @@
 //! All integration tests, in one binary because each binary links DataFusion.
 
 #[cfg(feature = "cli")]
+mod docs;
+#[cfg(feature = "cli")]
+mod fixtures;
+#[cfg(feature = "cli")]
 mod input;
 #[cfg(feature = "cli")]
 mod job;

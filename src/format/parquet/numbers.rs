@@ -112,6 +112,9 @@ where
     Statistics: From<ValueStatistics<T>>,
 {
     let codes = hashed_codes(values, |value| u64::from_le_bytes(padded(value.to_byte_slice())));
+    // Spark looks for 0.0 in a dictionary by its bits, and would skip the rows that hold -0.0.
+    let is_minus_zero = |row: &u32| values[*row as usize].is_eq(T::ZERO.neg_wrapping());
+    let codes = codes.filter(|codes| !codes.firsts.iter().any(is_minus_zero));
     let widen = |(min, max): (T, T), (value, _): (T, T)| {
         (if value.is_lt(min) { value } else { min }, if value.is_gt(max) { value } else { max })
     };

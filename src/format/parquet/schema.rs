@@ -30,10 +30,10 @@ pub(super) fn describe(
     for leaf in descriptor.columns() {
         // INT96 has no agreed order, and its bytes pass for fixed-length ones only when plain.
         let is_int96 = leaf.physical_type() == Physical::INT96;
-        // The stock bounds of floats leave out NaN and the other zero, so Spark would skip rows.
+        // By the stock bounds and dictionaries of floats, Spark would skip NaN and -0.0.
         if is_int96 || matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
             properties = properties
-                .set_column_dictionary_enabled(leaf.path().clone(), !is_int96)
+                .set_column_dictionary_enabled(leaf.path().clone(), false)
                 .set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
         }
     }

@@ -74,6 +74,11 @@ impl Neighbour {
         })
     }
 
+    /// Whether the job is known to have committed nothing, so that it accounts for no file.
+    pub fn is_blank(&self) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.committed.is_none())
+    }
+
     fn is_settled(&self) -> bool {
         self.entry.as_ref().is_some_and(Entry::is_settled)
     }

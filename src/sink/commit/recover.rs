@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 
 use super::complete::Registrar;
 use super::entry::{Entry, Loaded};
+use super::neighbours::Neighbour;
 use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite};
 use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
 use crate::sink::place::Place;
@@ -98,13 +99,13 @@ impl Ledger {
     }
 
     /// Refuses a run that could write rows twice, mix two tables, or delete what is not ours.
-    async fn check_run(&self, plan: Option<&Plan>, others: &[neighbours::Neighbour]) -> Result<()> {
+    async fn check_run(&self, plan: Option<&Plan>, others: &[Neighbour]) -> Result<()> {
         let (options, place, entry) = (&self.sink.options, &self.place, &self.entry);
         if self.overwrite.is_some() {
             neighbours::check_finished(others)?;
             self.check_replaceable().await?;
         }
-        let is_unknown = entry.committed.is_none() && others.is_empty();
+        let is_unknown = entry.committed.is_none() && others.iter().all(Neighbour::is_blank);
         if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {
             let files = overwrite::data_files(place).await?;
             if !files.is_empty() || (self.opening.cannot_replay && entry.pieces().next().is_some())

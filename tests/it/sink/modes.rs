@@ -44,6 +44,8 @@ async fn other_peoples_files_need_a_mode_and_are_never_deleted_unasked() {
     let out = scratch.path("out");
     let theirs = scratch.write("out/k=b/part-00000-c000.parquet", "theirs");
     assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows", "--mode"]);
+    drop(sink(&out, &[("job", "failed"), ("mode", "append")]).open(keyed(0..0).schema()).await);
+    assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows"]);
     for mode in ["overwrite", "overwrite-partitions"] {
         let refused = run(sink(&out, &[BY_K, ("mode", mode)]), keyed(0..2)).await;
         assert_says(refused, &["k=b/part-00000-c000.parquet", "--delete-other-files"]);
@@ -193,6 +195,7 @@ async fn rows_are_appended_only_to_a_file_that_they_fit() {
 async fn a_single_parquet_file_is_written_once() {
     let scratch = Scratch::new();
     let file = scratch.path("all.parquet");
+    assert!(!sink(&scratch.path("all.parquet/"), &[]).is_single_file());
     let mut session = sink(&file, &[]).open(keyed(0..0).schema()).await.unwrap();
     for id in 0..2 {
         session.write(keyed(id..id + 1)).await.unwrap();
