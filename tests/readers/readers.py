@@ -39,8 +39,10 @@ class Output:
 def sql_type(kind, dialect):
     """The type that a column is stored as. Unsigned integers become wider signed ones."""
     is_trino = dialect == "trino"
+    if types.is_uint64(kind):
+        return "DECIMAL(20, 0)"
     if types.is_integer(kind):
-        bits = min(64, kind.bit_width * (1 if types.is_signed_integer(kind) else 2))
+        bits = kind.bit_width * (1 if types.is_signed_integer(kind) else 2)
         return {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}[bits]
     if types.is_decimal(kind):
         return f"DECIMAL({kind.precision}, {kind.scale})"

@@ -103,7 +103,7 @@ def kinds(first_year):
             f"u{bits}": (pa.type_for_alias(f"u{bits // 8}"), *integers(bits, False))
             for bits in (8, 16, 32)
         },
-        "u64": (pa.uint64(), *integers(63, False)),
+        "u64": (pa.uint64(), *integers(64, False)),
         "f32": (pa.float32(), [*floats, 3.4028234e38, 1e-45], lambda rng: rng.gauss(0, 1e6)),
         "f64": (pa.float64(), [*floats, 1.7976931348623157e308, 5e-324], lambda rng: rng.random()),
         "d5": decimals(5, 2),

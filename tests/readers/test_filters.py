@@ -93,5 +93,4 @@ def test_there_are_statistics_to_filter_by(partwise, tmp_path):
     output = partwise.write(sample(), tmp_path, ["k"])
     group = pq.read_metadata(next(output.path.glob("k=3/*.parquet"))).row_group(0)
     columns = map(group.column, range(group.num_columns))
-    # PyArrow does not know the order in which floats' bounds are given, and hides them.
-    assert all(c.statistics.has_min_max for c in columns if c.physical_type != "DOUBLE")
+    assert all(column.statistics.has_min_max for column in columns)

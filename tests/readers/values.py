@@ -18,7 +18,7 @@ def plain(value, kind):
         number = unpack("f", pack("f", float(value)))[0] if kind == pa.float32() else float(value)
         # As text, NaN equals itself and -0.0 differs from 0.0.
         return repr(number)
-    if types.is_decimal(kind):
+    if types.is_decimal(kind) or types.is_uint64(kind):
         return Decimal(value)
     if types.is_timestamp(kind):
         time = datetime.fromisoformat(value) if isinstance(value, str) else value
