@@ -204,11 +204,15 @@ impl KafkaSource {
 
     /// A consumer that closes waits for its last commit, and far too long if the brokers are gone.
     fn close(&mut self) {
-        self.watcher = None;
-        let topics = std::mem::take(&mut self.topics);
+        let (watcher, topics) = (self.watcher.take(), std::mem::take(&mut self.topics));
         if !topics.is_empty() {
             let (closing, closed) = mpsc::channel::<()>();
-            let _ = std::thread::Builder::new().spawn(move || drop((topics, closing)));
+            let _ = std::thread::Builder::new().spawn(move || {
+                drop(topics);
+                // A client that is still at work when the process exits can crash it.
+                watcher.into_iter().for_each(Watcher::close);
+                drop(closing);
+            });
             let _ = closed.recv_timeout(CLOSE_TIMEOUT);
         }
     }

@@ -46,7 +46,8 @@ pub(super) struct Watcher {
     last_answer: Instant,
     is_failing: bool,
     /// Dropping it ends the thread.
-    _stop: mpsc::Sender<()>,
+    stop: mpsc::Sender<()>,
+    thread: std::thread::JoinHandle<()>,
 }
 
 impl Watcher {
@@ -54,7 +55,7 @@ impl Watcher {
         let latest = Arc::new(Mutex::new(None));
         let (stop, stopped) = mpsc::channel();
         let slot: Weak<_> = Arc::downgrade(&latest);
-        std::thread::Builder::new().name("kafka-watcher".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("kafka-watcher".into()).spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let extents =
                     topics.iter().map(|topic| Extent::of(&client, topic, share)).collect();
@@ -63,7 +64,13 @@ impl Watcher {
                 }
             }
         })?;
-        Ok(Self { latest, last_answer: Instant::now(), is_failing: false, _stop: stop })
+        Ok(Self { latest, last_answer: Instant::now(), is_failing: false, stop, thread })
+    }
+
+    /// Returns once the thread's client is gone.
+    pub fn close(self) {
+        drop(self.stop);
+        let _ = self.thread.join();
     }
 
     /// Each topic's extent, if there is a new answer.
