@@ -142,22 +142,22 @@ impl ParquetFile {
     pub fn finish(self) -> Result<Bytes> {
         let leaves = self.0.schema_descr().num_columns();
         let mut footer = self.0.into_inner()?;
-        order_floats_by_type(&mut footer, leaves);
+        order_by_type(&mut footer, leaves);
         Ok(footer.into())
     }
 }
 
-/// The stock writer always declares IEEE 754 total order for floats. Hive then cannot read the
-/// file at all, and PyArrow ignores the bounds. Ours also hold in the older order, by type.
+/// The stock writer declares newer orders for floats and INT96. Hive then cannot read the file at
+/// all, and PyArrow ignores the bounds. Ours also hold in the older order, by type.
 ///
 /// The orders are the footer's last field: for each leaf, the header of a union and two stops.
-fn order_floats_by_type(footer: &mut [u8], leaves: usize) {
+fn order_by_type(footer: &mut [u8], leaves: usize) {
     const AFTER_ORDERS: usize = 1 + 4 + b"PAR1".len();
     const BY_TYPE: [u8; 3] = [0x1c, 0, 0];
-    const TOTAL: [u8; 3] = [0x2c, 0, 0];
+    const NEWER: [[u8; 3]; 2] = [[0x2c, 0, 0], [0x3c, 0, 0]];
     let end = footer.len() - AFTER_ORDERS;
     let (orders, _) = footer[end - BY_TYPE.len() * leaves..end].as_chunks_mut();
-    orders.iter_mut().filter(|order| **order == TOTAL).for_each(|order| *order = BY_TYPE);
+    orders.iter_mut().filter(|order| NEWER.contains(order)).for_each(|order| *order = BY_TYPE);
 }
 
 /// Turns finished files back into blocks, in order, with small row groups joined.

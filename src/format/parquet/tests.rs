@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::ColumnOrder;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::*;
@@ -80,7 +81,9 @@ fn read(parquet: &Parquet, file: Bytes) -> (RecordBatch, Vec<ColumnChunkMetaData
     let options = schema::reader_options(&parquet.stored);
     let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
     let orders = reader.metadata().file_metadata().column_orders().unwrap();
-    assert!(!is_ours || !orders.contains(&parquet::basic::ColumnOrder::IEEE_754_TOTAL_ORDER));
+    assert!(
+        !is_ours || orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_)))
+    );
     let chunks =
         reader.metadata().row_groups().iter().map(|group| group.column(0).clone()).collect();
     let batches: Vec<_> = reader.build().unwrap().map(Result::unwrap).collect();
