@@ -19,6 +19,7 @@ from pyarrow import types
 
 OPERATORS = {"=": eq, "<>": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 TABLE_NUMBERS = count()
+NULL_WORD = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,7 @@ class DataFusion:
         keys = [(name, pa.string()) for name in output.keys]
         context.register_parquet("t", f"{output.path}/", table_partition_cols=keys)
         typed = ", ".join(
-            f"CAST(nullif({key.name}, '__HIVE_DEFAULT_PARTITION__') AS {sql_type(key.type, '')})"
-            f" AS {key.name}"
+            f"CAST(nullif({key.name}, '{NULL_WORD}') AS {sql_type(key.type, '')}) AS {key.name}"
             for key in output.partition_fields
         )
         query = f"SELECT * REPLACE ({typed}) FROM t WHERE {condition(output, where, 'datafusion')}"
@@ -188,6 +188,13 @@ class Hive(Spark):
 
     def rows(self, output):
         return self.session.table(self.table(output))
+
+    def read(self, output, where=None):
+        columns = super().read(output, where)
+        # In a partition column of text, the word for null comes back as it is.
+        for key in output.keys:
+            columns[key] = [None if v == NULL_WORD else v for v in columns[key].to_pylist()]
+        return columns
 
 
 class Trino:
