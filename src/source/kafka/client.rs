@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
@@ -67,8 +66,7 @@ impl Cluster {
 
     /// A new client. It connects when it is first asked something.
     pub fn client(self: &Arc<Self>) -> Result<Client> {
-        let context = Context { last_error: Mutex::default(), has_warned: AtomicBool::default() };
-        match self.config.create_with_context(context) {
+        match self.config.create_with_context(Context::default()) {
             Ok(consumer) => Ok(Client { consumer, cluster: self.clone() }),
             Err(error) => Err(Error::bad_config(self.hide_secrets(error.to_string()))
                 .with_help("check the values given with --kafka-option")),
@@ -100,9 +98,9 @@ fn check(Setting { key, value }: &Setting) -> Result<()> {
 }
 
 /// Keeps what librdkafka says aside from its error codes.
+#[derive(Default)]
 pub(super) struct Context {
     last_error: Mutex<Option<(Code, String)>>,
-    has_warned: AtomicBool,
 }
 
 impl ClientContext for Context {
@@ -117,15 +115,7 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {
-    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        if let Err(error) = result
-            && !self.has_warned.swap(true, Ordering::Relaxed)
-        {
-            tracing::warn!("the consumer group's lag may be out of date; no row is lost: {error}");
-        }
-    }
-}
+impl ConsumerContext for Context {}
 
 pub(super) struct Client {
     pub consumer: BaseConsumer<Context>,
@@ -169,6 +159,12 @@ impl Client {
         self.offsets(topic, partitions, Offset::Invalid, |list| {
             self.consumer.committed_offsets(list, REQUEST_TIMEOUT)
         })
+    }
+
+    /// Gives the consumer group these offsets.
+    pub fn commit(&self, topic: &str, offsets: &Offsets) -> Result<()> {
+        let offsets = list(topic, offsets.iter().map(|(id, at)| (*id, Offset::Offset(*at))));
+        self.answer(topic, offsets.and_then(|list| self.consumer.commit(&list, CommitMode::Sync)))
     }
 
     fn offsets(

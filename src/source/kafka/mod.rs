@@ -5,6 +5,7 @@
 
 mod chunk;
 mod client;
+mod group;
 mod options;
 mod topic;
 mod watcher;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::chunk::{KafkaChunk, Metadata};
 use self::client::{Client, Cluster, NO_SUCH_TOPIC, Offsets};
+use self::group::Group;
 pub use self::options::{KafkaOptions, KafkaShare, KafkaStart, OnOffsetGap};
 use self::topic::Topic;
 use self::watcher::{Extent, Watcher};
@@ -32,7 +34,7 @@ const COLUMNS: &str = "kafka.columns";
 /// How long one of several quiet topics is waited on before the next has its turn.
 const TURN: Duration = Duration::from_millis(20);
 /// How long closing waits for the consumer group to take the last offsets.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The saved position. It keeps the topics that a run does not name, for when one does again.
 #[derive(Serialize, Deserialize)]
@@ -63,6 +65,7 @@ pub struct KafkaSource {
     position: Position,
     topics: Vec<Topic>,
     watcher: Option<Watcher>,
+    group: Option<Group>,
     /// The topic that is being handed out.
     turn: usize,
     /// Whether the last fetch found records.
@@ -92,6 +95,7 @@ impl KafkaSource {
             options,
             topics: Vec::new(),
             watcher: None,
+            group: None,
             turn: 0,
             is_flowing: false,
             bytes_read: 0,
@@ -202,15 +206,17 @@ impl KafkaSource {
         self.knows_ends() && !self.partitions().any(|(.., partition)| partition.is_behind())
     }
 
-    /// A consumer that closes waits for its last commit, and far too long if the brokers are gone.
+    /// Waits for the clients to end, but not for as long as they take when the brokers are gone.
     fn close(&mut self) {
         let (watcher, topics) = (self.watcher.take(), std::mem::take(&mut self.topics));
+        let group = self.group.take();
         if !topics.is_empty() {
             let (closing, closed) = mpsc::channel::<()>();
             let _ = std::thread::Builder::new().spawn(move || {
                 drop(topics);
                 // A client that is still at work when the process exits can crash it.
                 watcher.into_iter().for_each(Watcher::close);
+                group.into_iter().for_each(Group::close);
                 drop(closing);
             });
             let _ = closed.recv_timeout(CLOSE_TIMEOUT);
@@ -249,6 +255,7 @@ impl Source for KafkaSource {
         });
         self.topics = topics.collect::<Result<_>>()?;
         self.watcher = Some(Watcher::start(client, self.names.clone(), share)?);
+        self.group = Some(Group::start(self.cluster.client()?, self.names.clone())?);
         Ok(self.schema.clone())
     }
 
@@ -323,11 +330,8 @@ impl Source for KafkaSource {
     }
 
     fn committed(&mut self, position: &State) {
-        let Ok(Some(position)) = Position::read(position) else { return };
-        for topic in &self.topics {
-            if let Some(offsets) = position.offsets.get(&*topic.name).filter(|o| !o.is_empty()) {
-                topic.commit(offsets);
-            }
+        if let (Some(group), Ok(Some(position))) = (&self.group, Position::read(position)) {
+            group.tell(position.offsets);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
@@ -128,13 +128,6 @@ impl Topic {
                 partition.fetched = partition.fetched.max(offset.min(partition.end));
             }
         }
-    }
-
-    /// Tells the consumer group, which is only for dashboards, so a failure stops nothing.
-    pub fn commit(&self, offsets: &Offsets) {
-        let offsets = offsets.iter().map(|(id, offset)| (*id, Offset::Offset(*offset)));
-        let _ = client::list(&self.name, offsets)
-            .and_then(|list| self.client.consumer.commit(&list, CommitMode::Async));
     }
 }
 
