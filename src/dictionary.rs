@@ -2,7 +2,7 @@
 //!
 //! Routing groups rows with these codes, and Parquet stores them.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::RandomState;
 
@@ -108,51 +108,93 @@ impl<K: Hash + Eq + Copy> Dictionary<K> {
 #[derive(Debug)]
 pub(crate) struct BytesDictionary<'a> {
     data: &'a [u8],
-    /// A short string and its length fit one number, which hashes and compares with no call.
-    short: Dictionary<u128>,
+    offsets: &'a [i32],
+    short: Short,
     long: Table<&'a [u8]>,
+    pub codes: Codes,
 }
 
-const SHORT_MASKS: [u128; 16] = {
-    let mut masks = [0; 16];
-    let mut len = 0;
-    while len < 16 {
-        masks[len] = (1 << (8 * len)) - 1;
-        len += 1;
+/// A short string and its length fit a few words, which hash and compare with no call.
+#[derive(Debug)]
+enum Short {
+    One(Table<Words<1>>),
+    Two(Table<Words<2>>),
+    Four(Table<Words<4>>),
+}
+
+#[derive(Debug, Clone, Copy, Eq)]
+struct Words<const N: usize>([u64; N]);
+
+impl<const N: usize> PartialEq for Words<N> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
     }
-    masks
-};
+}
+
+impl<const N: usize> Hash for Words<N> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|word| state.write_u64(*word));
+    }
+}
+
+impl<const N: usize> Words<N> {
+    /// The first `len` bytes, which are fewer than the words hold, and their number.
+    #[inline(always)]
+    fn new(bytes: &[u8], len: usize) -> Self {
+        const ONES_THEN_ZEROS: &[u8] = [[0xff; 32], [0; 32]].as_flattened();
+        let (bytes, mask) = (padded::<32>(bytes), &ONES_THEN_ZEROS[32 - len..][..32]);
+        let word = |bytes: &[u8], index: usize| u64::from_le_bytes(padded(&bytes[8 * index..]));
+        let mut words: [u64; N] = std::array::from_fn(|i| word(&bytes, i) & word(mask, i));
+        words[N - 1] |= (len as u64) << 56;
+        Self(words)
+    }
+}
 
 impl<'a> BytesDictionary<'a> {
-    pub fn new(data: &'a [u8], rows: usize) -> Self {
-        Self { data, short: Dictionary::new(rows), long: Table::new(rows) }
+    /// An empty dictionary for the strings between neighbouring `offsets`.
+    pub fn new(data: &'a [u8], offsets: &'a [i32]) -> Self {
+        let rows = offsets.len() - 1;
+        let sample = offsets.windows(2).take(256).map(|pair| pair[1] - pair[0]);
+        let short = match sample.filter(|len| *len < 32).max().unwrap_or(31) {
+            ..8 => Short::One(Table::new(rows)),
+            8..16 => Short::Two(Table::new(rows)),
+            _ => Short::Four(Table::new(rows)),
+        };
+        let codes = Codes { rows: Vec::with_capacity(rows), firsts: Vec::new() };
+        Self { data, offsets, short, long: Table::new(rows.min(64)), codes }
     }
 
-    /// Adds the strings between neighbouring `offsets`.
-    pub fn extend(&mut self, offsets: &[i32]) {
-        let Dictionary { table, codes: Codes { rows, firsts } } = &mut self.short;
-        let (data, first_row) = (self.data, rows.len());
-        rows.resize(first_row + offsets.len() - 1, 0);
-        for ((row, code), pair) in
-            rows.iter_mut().enumerate().skip(first_row).zip(offsets.windows(2))
-        {
-            let (start, end) = (pair[0] as usize, pair[1] as usize);
-            *code = match SHORT_MASKS.get(end - start) {
-                Some(mask) => {
-                    let text = u128::from_le_bytes(padded(&data[start..])) & mask;
-                    table.code(text | ((end - start) as u128) << 120, row, firsts)
-                }
-                None => self.long.code(&data[start..end], row, firsts),
-            };
+    /// Adds the next strings, up to the row `end`.
+    pub fn extend(&mut self, end: usize) {
+        let Self { data, offsets, short, long, codes } = self;
+        let offsets = &offsets[codes.rows.len()..=end];
+        match short {
+            Short::One(short) => extend_codes(codes, data, offsets, short, long),
+            Short::Two(short) => extend_codes(codes, data, offsets, short, long),
+            Short::Four(short) => extend_codes(codes, data, offsets, short, long),
         }
     }
+}
 
-    pub fn codes(&self) -> &Codes {
-        &self.short.codes
-    }
-
-    pub fn into_codes(self) -> Codes {
-        self.short.codes
+#[inline(never)]
+fn extend_codes<'a, const N: usize>(
+    Codes { rows, firsts }: &mut Codes,
+    data: &'a [u8],
+    offsets: &[i32],
+    short: &mut Table<Words<N>>,
+    long: &mut Table<&'a [u8]>,
+) {
+    let first_row = rows.len();
+    rows.resize(first_row + offsets.len() - 1, 0);
+    for ((code, pair), row) in rows[first_row..].iter_mut().zip(offsets.windows(2)).zip(first_row..)
+    {
+        let (start, end) = (pair[0] as usize, pair[1] as usize);
+        *code = match end - start {
+            len if len < 8 * N => short.code(Words::new(&data[start..], len), row, firsts),
+            _ => long.code(&data[start..end], row, firsts),
+        };
     }
 }
 
@@ -176,21 +218,27 @@ mod tests {
 
     #[test]
     fn byte_strings_share_a_code_only_when_they_are_equal() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let values: Vec<Vec<u8>> = (0..3000)
-            .map(|_| (0..rng.usize(0..20)).map(|_| u8::from(rng.u8(..9) == 0)).collect())
-            .collect();
-        let array = BinaryArray::from_iter_values(&values);
-        let mut dictionary = BytesDictionary::new(array.value_data(), values.len());
-        dictionary.extend(array.value_offsets());
-        let (mut known, mut firsts) = (std::collections::HashMap::new(), Vec::new());
-        for (row, value) in values.iter().enumerate() {
-            let code = *known.entry(value).or_insert_with(|| {
-                firsts.push(row as u32);
-                firsts.len() as u32 - 1
-            });
-            assert_eq!(dictionary.codes().rows[row], code);
+        for longest in [7, 15, 31, 40] {
+            let mut rng = fastrand::Rng::with_seed(1);
+            // The first rows choose the keys' width, and later ones may be longer.
+            let mut value = |row| {
+                let len = rng.usize(..=if row < 500 { longest } else { 40 });
+                (0..len).map(|_| u8::from(rng.u8(..19) == 0)).collect()
+            };
+            let values: Vec<Vec<u8>> = (0..3000).map(&mut value).collect();
+            let array = BinaryArray::from_iter_values(&values);
+            let mut dictionary = BytesDictionary::new(array.value_data(), array.value_offsets());
+            dictionary.extend(1000);
+            dictionary.extend(values.len());
+            let (mut known, mut firsts) = (std::collections::HashMap::new(), Vec::new());
+            for (row, value) in values.iter().enumerate() {
+                let code = *known.entry(value).or_insert_with(|| {
+                    firsts.push(row as u32);
+                    firsts.len() as u32 - 1
+                });
+                assert_eq!(dictionary.codes.rows[row], code);
+            }
+            assert_eq!(dictionary.codes.firsts, firsts);
         }
-        assert_eq!(dictionary.codes().firsts, firsts);
     }
 }

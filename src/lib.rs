@@ -52,6 +52,7 @@ pub mod source;
 pub mod store;
 #[cfg(feature = "datafusion")]
 pub mod table;
+mod vector;
 
 #[cfg(feature = "datafusion")]
 pub use datafusion;

@@ -101,6 +101,11 @@ impl Block {
         self.buffer.extend(b"\n");
     }
 
+    /// The index of the span that holds a position.
+    pub(super) fn span_at(&self, position: usize) -> usize {
+        self.spans.partition_point(|span| span.start <= position) - 1
+    }
+
     /// The span and the line of each of these positions. It is quickest if they ascend.
     pub(super) fn lines(
         &self,
@@ -110,7 +115,7 @@ impl Block {
         let (mut index, mut at, mut line) = (0, usize::MAX, 0);
         positions.map(move |position| {
             if position < at || position >= self.spans[index].end {
-                index = self.spans.partition_point(|span| span.start <= position) - 1;
+                index = self.span_at(position);
                 (at, line) = (self.spans[index].start, self.spans[index].line);
             }
             line += count_lines(&self.buffer.bytes()[at..position], line_end);

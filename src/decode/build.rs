@@ -3,34 +3,26 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array, Float32Array,
-    Float64Array, Int64Array, ListArray, MapArray, StringArray, StructArray,
-    TimestampMicrosecondArray, TimestampNanosecondArray,
+    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float32Array, Float64Array, Int64Array,
+    ListArray, MapArray, StringArray, StructArray, TimestampMicrosecondArray,
+    TimestampNanosecondArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
-use super::cells::{Cell, Cells, boolean};
+use super::cells::{Cells, boolean};
 use super::column::{Column, Kind};
-use super::json::{Cursor, unescape};
+use super::fill::{Fill, Gaps};
 use super::number::{self, Mark, Number};
-use super::objects::{Refusal, Splitter};
-use super::{InputFormat, OnNewColumn, misfit, time};
+use super::objects::Splitter;
+use super::{OnNewColumn, lanes, time};
 use crate::{Error, Result};
 
 /// Gathers one column's values. A value that does not fit becomes null, and is noted.
 pub(super) struct Builder<'a> {
-    column: &'a Column,
+    pub column: &'a Column,
     values: Values<'a>,
     gaps: Gaps,
-}
-
-#[derive(Default)]
-struct Gaps {
-    rows: usize,
-    nulls: Vec<u32>,
-    /// The row of each value that does not fit, and why.
-    misfits: Vec<(usize, Error)>,
 }
 
 enum Values<'a> {
@@ -71,12 +63,17 @@ impl<'a> Builder<'a> {
             Kind::List(item) => repeated(std::slice::from_ref(item)),
             Kind::Map(entry) => repeated(&**entry),
             Kind::Struct(fields) if !fields.is_empty() => Values::Struct {
-                splitter: Splitter::new(fields, on_new_column == OnNewColumn::Ignore).into(),
+                splitter: Splitter::new(fields, on_new_column == OnNewColumn::Ignore, |_| true)
+                    .into(),
                 children: children(fields),
             },
             _ => Values::Text { offsets: vec![0], bytes: Vec::new() },
         };
         Self { column, values, gaps: Gaps::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.gaps.rows
     }
 
     /// Makes room for `factor` times what it holds, so that it need not move as it grows.
@@ -113,39 +110,60 @@ impl<'a> Builder<'a> {
                         .filter(|m| is_iso && fits(m))?
                         .ticks(nanos)
                 };
-                fill.typed(out, quick, &|text| moment(text).filter(fits)?.ticks(nanos));
+                let together = |group: &_, out: &mut _| match is_iso && !nanos {
+                    true => lanes::times(bytes, group, out, utc),
+                    false => 0,
+                };
+                fill.typed(out, together, quick, &|text| moment(text).filter(fits)?.ticks(nanos));
             }
             (Values::Integers(out), kind) => {
                 let spare = 64 - if let Kind::Integer(bits @ 1..=64) = kind { *bits } else { 64 };
                 let fits = move |value: &i64| (value << spare) >> spare == *value;
                 let quick = |start, end| number::quick_integer(bytes, start, end).filter(fits);
-                fill.typed(out, quick, &|text| {
+                // Eight digits always fit 32 bits.
+                let together = |group: &_, out: &mut _| match spare {
+                    ..=32 => lanes::integers(bytes, group, out),
+                    _ => 0,
+                };
+                fill.typed(out, together, quick, &|text| {
                     i64::try_from(number(text, &|n| n.scaled(0))?).ok().filter(fits)
                 });
             }
             (Values::Doubles(out), _) => {
                 let quick = |start, end| number::quick_float(bytes, start, end, mark);
-                fill.typed(out, quick, &|text| match Number::parse(text, cells.mark) {
+                let together = |group: &_, out: &mut _| lanes::doubles(bytes, group, out, mark);
+                fill.typed(out, together, quick, &|text| match Number::parse(text, cells.mark) {
                     Some(n) if column.declared => n.nearest().filter(|v: &f64| v.is_finite()),
                     Some(n) => n.exact_float().filter(|_| !n.is_code),
                     None => number::special_float(text),
                 });
             }
             (Values::Floats(out), _) => {
-                fill.typed(out, |_, _| None, &|text| match Number::parse(text, cells.mark) {
-                    Some(n) => n.nearest().filter(|value: &f32| value.is_finite()),
-                    None => number::special_float(text).map(|value| value as f32),
-                });
+                fill.typed(
+                    out,
+                    |_, _| 0,
+                    |_, _| None,
+                    &|text| match Number::parse(text, cells.mark) {
+                        Some(n) => n.nearest().filter(|value: &f32| value.is_finite()),
+                        None => number::special_float(text).map(|value| value as f32),
+                    },
+                );
             }
             (Values::Decimals(out), &Kind::Decimal(precision, scale)) => {
                 let (limit, scale) = (10_u128.pow(precision.min(38).into()), usize::from(scale));
                 let fits = |value: &i128| value.unsigned_abs() < limit;
                 let quick = |s, e| number::quick_decimal(bytes, (s, e), mark, scale).filter(fits);
-                fill.typed(out, quick, &|text| number(text, &|n| n.scaled(scale)).filter(fits));
+                fill.typed(out, |_, _| 0, quick, &|text| {
+                    number(text, &|n| n.scaled(scale)).filter(fits)
+                });
             }
             (Values::Days(out), _) => {
                 let quick = |s, e| (e == s + 10 && is_iso).then(|| time::quick_date(bytes, s))?;
-                fill.typed(out, quick, &|text| moment(text)?.days());
+                let together = |group: &_, out: &mut _| match is_iso {
+                    true => lanes::dates(bytes, group, out),
+                    false => 0,
+                };
+                fill.typed(out, together, quick, &|text| moment(text)?.days());
             }
             (Values::Booleans(out), _) => {
                 let quick = |start: usize, end: usize| {
@@ -154,7 +172,7 @@ impl<'a> Builder<'a> {
                     let is_false = (end - start == 5) & (letters << 24 == 0x65_736c_6166 << 24);
                     (is_true | is_false).then_some(is_true)
                 };
-                fill.typed(out, quick, &|text| match text.to_lowercase().as_str() {
+                fill.typed(out, |_, _| 0, quick, &|text| match text.to_lowercase().as_str() {
                     "t" | "y" | "yes" | "1" if column.declared => Some(true),
                     "f" | "n" | "no" | "0" if column.declared => Some(false),
                     _ => boolean(text),
@@ -169,13 +187,7 @@ impl<'a> Builder<'a> {
 
     /// The array, and the row of each value that did not fit.
     pub fn finish(self) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
-        let Gaps { rows, nulls, mut misfits } = self.gaps;
-        let nulls = (!nulls.is_empty()).then(|| {
-            let mut valid = BooleanBufferBuilder::new(rows);
-            valid.append_n(rows, true);
-            nulls.iter().for_each(|&row| valid.set_bit(row as usize, false));
-            NullBuffer::new(valid.finish())
-        });
+        let (nulls, mut misfits) = (self.gaps.null_buffer(), self.gaps.misfits);
         let mut finish_all = |children: Vec<Self>, row_of: &dyn Fn(usize) -> usize| {
             let finish = |child: Self| {
                 let name = (child.column.name != "item").then_some(&child.column.name);
@@ -254,192 +266,4 @@ fn text_array(
         };
         offsets.windows(2).enumerate().map(value).collect()
     })
-}
-
-/// Some cells on their way into a builder.
-struct Fill<'a> {
-    cells: &'a Cells<'a>,
-    ranges: &'a [(u32, u32)],
-    column: &'a Column,
-    gaps: &'a mut Gaps,
-}
-
-impl Fill<'_> {
-    fn null(&mut self, index: usize) {
-        self.gaps.nulls.push((self.gaps.rows + index) as u32);
-    }
-
-    fn refuse(&mut self, index: usize, reason: Error) {
-        self.null(index);
-        self.gaps.misfits.push((self.gaps.rows + index, reason));
-    }
-
-    fn cell(&self, index: usize) -> Cell {
-        (self.ranges[index].0 as usize, self.ranges[index].1 as usize)
-    }
-
-    fn misfit(&mut self, index: usize) {
-        self.refuse(index, misfit::value(self.cells, self.cell(index), self.column));
-    }
-
-    /// `quick` reads the usual spelling from a range of bytes; `careful` reads any from trimmed text.
-    #[inline(never)]
-    fn typed<T: Default>(
-        &mut self,
-        out: &mut Vec<T>,
-        quick: impl Fn(usize, usize) -> Option<T>,
-        careful: &dyn Fn(&str) -> Option<T>,
-    ) {
-        let (bytes, ranges) = (self.cells.bytes, self.ranges);
-        let has_quotes = self.cells.format != InputFormat::Text;
-        let null_words =
-            if self.cells.has_null_words() { &self.cells.options.null[..] } else { &[] };
-        out.extend(ranges.iter().enumerate().map(|(index, &(start, end))| {
-            let (mut start, mut end) = (start as usize, end as usize);
-            if start >= end {
-                self.null(index);
-                return T::default();
-            }
-            if bytes[start] == b'"' && end - start > 2 && bytes[end - 1] == b'"' && has_quotes {
-                (start, end) = (start + 1, end - 1);
-            }
-            match quick(start, end) {
-                Some(value) if !null_words.iter().any(|w| w.as_bytes() == &bytes[start..end]) => {
-                    value
-                }
-                _ => self.unusual(index, careful),
-            }
-        }));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn unusual<T: Default>(&mut self, index: usize, careful: &dyn Fn(&str) -> Option<T>) -> T {
-        let text = self.cells.text(self.cell(index)).map(Option::unwrap_or_default);
-        match text.as_ref().map(|text| str::from_utf8(text).map(str::trim)) {
-            Ok(Ok(text)) if self.cells.means_null(text) => self.null(index),
-            Ok(Ok(text)) if let Some(value) = careful(text) => return value,
-            _ => self.misfit(index),
-        }
-        T::default()
-    }
-
-    #[inline(never)]
-    fn text(&mut self, offsets: &mut Vec<i32>, all: &mut Vec<u8>) {
-        let (cells, ranges) = (*self.cells, self.ranges);
-        let is_plain = self.column.kind == Kind::Text
-            && cells.format != InputFormat::Text
-            && !cells.has_null_words()
-            && !cells.dialect.is_padded;
-        let (bytes, is_json, mut length) = (cells.bytes, cells.is_json(), all.len());
-        // Text never grows as it is unescaped, so there is room for all, and for one copy too long.
-        let most: u32 = ranges.iter().map(|(start, end)| end.saturating_sub(*start)).sum();
-        all.resize(length + most as usize + 32, 0);
-        let out = all.as_mut_slice();
-        offsets.extend(ranges.iter().enumerate().map(|(index, &(start, end))| {
-            let (mut start, mut end) = (start as usize, end as usize);
-            let is_quoted = bytes[start] == b'"';
-            let is_as_written = if is_quoted { cells.has_plain_quotes } else { !is_json };
-            if start >= end && is_plain {
-                self.null(index);
-            } else if is_plain && is_as_written && (!is_quoted || bytes[end - 1] == b'"') {
-                (start, end) = (start + usize::from(is_quoted), end - usize::from(is_quoted));
-                if end - start <= 32 {
-                    out[length..length + 32].copy_from_slice(&bytes[start..start + 32]);
-                } else {
-                    out[length..length + end - start].copy_from_slice(&bytes[start..end]);
-                }
-                length += end - start;
-            } else {
-                length += self.unusual_text(index, &mut out[length..]);
-            }
-            length as i32
-        }));
-        all.truncate(length);
-    }
-
-    #[inline(never)]
-    fn unusual_text(&mut self, index: usize, out: &mut [u8]) -> usize {
-        let fits = |text: &[u8]| match &self.column.kind {
-            Kind::Text => true,
-            Kind::Struct(_) => {
-                matches!(text, [b'{', inner @ .., b'}'] if inner.trim_ascii().is_empty())
-            }
-            _ => str::from_utf8(text).is_ok_and(|text| self.cells.means_null(text.trim())),
-        };
-        match self.cells.text(self.cell(index)) {
-            Ok(None) => self.null(index),
-            Ok(Some(text)) if fits(&text) => {
-                out[..text.len()].copy_from_slice(&text);
-                return text.len();
-            }
-            _ => self.misfit(index),
-        }
-        0
-    }
-
-    /// The cell, if it is JSON that starts with `bracket`. Otherwise it is null, or does not fit.
-    fn opened_by(&mut self, index: usize, bracket: u8) -> Option<Cell> {
-        let cell = self.cell(index);
-        if cell.0 < cell.1 && self.cells.is_json() && self.cells.bytes[cell.0] == bracket {
-            return Some(cell);
-        }
-        match self.cells.text(cell) {
-            Ok(None) => self.null(index),
-            _ => self.misfit(index),
-        }
-        None
-    }
-
-    fn repeated(&mut self, offsets: &mut Vec<i32>, children: &mut [Builder]) {
-        let (is_map, before) = (children.len() == 2, children[0].gaps.rows);
-        let mut ranges = [Vec::new(), Vec::new()];
-        let narrow = |(start, end): Cell| (start as u32, end as u32);
-        for index in 0..self.ranges.len() {
-            if let Some(cell) = self.opened_by(index, if is_map { b'{' } else { b'[' }) {
-                // The record has been checked as a whole, so neither can fail.
-                let mut cursor = Cursor::new(self.cells.bytes, cell);
-                let _ = match is_map {
-                    false => cursor.items(0, |item| ranges[0].push(narrow(item))),
-                    true => cursor.members(|cursor| {
-                        let key = cursor.key()?;
-                        ranges[1].push(narrow(cursor.value(0)?));
-                        let is_text = unescape(&cursor.bytes[key.0..key.1]).is_some();
-                        ranges[0].push(narrow(if is_text { key } else { cell }));
-                        if !is_text {
-                            self.misfit(index);
-                        }
-                        Ok(())
-                    }),
-                };
-            }
-            offsets.push((before + ranges[0].len()) as i32);
-        }
-        children.iter_mut().zip(&ranges).for_each(|(child, ranges)| child.push(self.cells, ranges));
-    }
-
-    fn fields(&mut self, splitter: &mut Splitter, children: &mut [Builder]) {
-        let (width, mut ranges, mut column) = (children.len(), Vec::new(), Vec::new());
-        for first in (0..self.ranges.len()).step_by(256) {
-            let count = (self.ranges.len() - first).min(256);
-            ranges.clear();
-            ranges.resize(count * width, (0, 0));
-            for (index, row) in (first..).zip(ranges.chunks_exact_mut(width)) {
-                let Some(cell) = self.opened_by(index, b'{') else { continue };
-                if let Err(refusal) = splitter.split(self.cells.bytes, cell, row) {
-                    row.fill((0, 0));
-                    let reason = match refusal {
-                        Refusal::UnknownKey(key) => misfit::new_field(self.cells, key, self.column),
-                        other => misfit::object(self.cells, other, cell).1,
-                    };
-                    self.refuse(index, reason);
-                }
-            }
-            for (index, child) in children.iter_mut().enumerate() {
-                column.clear();
-                column.extend(ranges.chunks_exact(width).map(|row| row[index]));
-                child.push(self.cells, &column);
-            }
-        }
-    }
 }

@@ -91,6 +91,14 @@ impl Column {
 }
 
 impl Kind {
+    /// Whether its values are taken apart into other columns.
+    pub fn is_nested(&self) -> bool {
+        match self {
+            Self::Struct(fields) => !fields.is_empty(),
+            other => matches!(other, Self::List(_) | Self::Map(_)),
+        }
+    }
+
     pub fn data_type(&self) -> DataType {
         match self {
             Self::Unknown | Self::Text => DataType::Utf8,

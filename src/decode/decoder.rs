@@ -11,10 +11,10 @@ use super::block::Block;
 use super::build::Builder;
 use super::cells::Cells;
 use super::layout::Layout;
-use super::objects::Splitter;
+use super::objects::{Refusal, Splitter};
 use super::split::{Fault, Tile, split_csv, split_json, split_text};
 use super::table::Table;
-use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, misfit};
+use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, json, misfit};
 use crate::Result;
 
 /// The columns that say where a row came from, less those whose names the data has taken.
@@ -114,7 +114,10 @@ impl Decoder {
         let leftovers = match layout.format {
             InputFormat::Csv => split_csv(block, layout, &mut each),
             InputFormat::Json => {
-                let mut splitter = Splitter::new(&table.columns, policy == OnNewColumn::Ignore);
+                let mut splitter =
+                    Splitter::new(&table.columns, policy == OnNewColumn::Ignore, |i| {
+                        projection.contains(&i)
+                    });
                 let refuse = |refusal, line| misfit::object(&cells, refusal, line);
                 split_json(block, layout, (&mut splitter, table.len()), refuse, &mut each)
             }
@@ -157,8 +160,22 @@ impl Decoder {
                 starts.iter().zip(&kept).filter(|(_, kept)| **kept).map(|(&at, _)| at).collect();
             batch = arrow::compute::filter_record_batch(&batch, &BooleanArray::from(kept))?;
         }
+        // Nested JSON is checked only as it is built, so a broken record may have shown as a misfit.
+        for fault in faults.iter_mut().filter(|fault| cells.is_json() && fault.column.is_some()) {
+            let record = self.record_at(block, fault.start);
+            if let Some(flaw) = json::flaw(cells.bytes, record) {
+                (fault.column, fault.reason) =
+                    misfit::object(&cells, Refusal::Malformed(flaw), record);
+            }
+        }
         faults.sort_by_key(|fault| fault.start);
         Ok(Rows { batch, starts, empty_rows: leftovers.empty_rows, faults })
+    }
+
+    /// The range of the record that starts at a position, without its line end.
+    fn record_at(&self, block: &Block, start: usize) -> (usize, usize) {
+        let bytes = &block.buffer.bytes()[..block.spans[block.span_at(start)].end];
+        (start, self.layout.record_end(bytes, start).0)
     }
 
     fn metadata(&self, block: &Block, starts: &[u32], field: &Field) -> ArrayRef {
@@ -180,8 +197,7 @@ impl Decoder {
         let lines = block.lines(starts.iter().copied(), self.layout.line_end());
         let place = |(&start, (span, line)): (&usize, (usize, u64))| {
             let span = &block.spans[span];
-            let bytes = &block.buffer.bytes()[..span.end];
-            let raw = bytes[start..self.layout.record_end(bytes, start).0].to_vec();
+            let raw = block.buffer.bytes()[start..self.record_at(block, start).1].to_vec();
             let layout = Some(self.layout_json());
             Place { origin: span.origin.clone(), line, is_offset: false, raw, layout }
         };

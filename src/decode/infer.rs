@@ -141,7 +141,8 @@ impl Observer<'_> {
         }
         let fits = match (&mut column.kind, is_array) {
             (Kind::List(item), true) => {
-                cursor.items(0, |cell| self.observe(item, cell, is_fixed, level + 1)).is_ok()
+                let mut observe = |cell| self.observe(item, cell, is_fixed, level + 1);
+                cursor.items(|cursor| cursor.value(0).map(&mut observe)).is_ok()
             }
             (Kind::Struct(fields), false) => {
                 let mut next = 0;

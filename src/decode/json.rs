@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::number::{matches, word};
+use super::scan::closing_bracket;
 
 /// How deep values may nest.
 pub(super) const MAX_DEPTH: usize = 128;
@@ -38,11 +39,15 @@ impl<'a> Cursor<'a> {
         0
     }
 
+    // Adding the comparison as a number and then branching on it, as would be natural here, is
+    // compiled wrongly by Rust 1.95 with optimisation: https://github.com/rust-lang/rust/issues/158206
     #[inline(always)]
     fn take(&mut self, byte: u8) -> bool {
-        let is_next = self.peek() == byte;
-        self.at += usize::from(is_next);
-        is_next
+        if self.peek() != byte {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
     /// Passes the string that opens here. Returns whether it has escapes.
@@ -87,8 +92,7 @@ impl<'a> Cursor<'a> {
     fn number_or_word(&mut self) -> Result<(), Flaw> {
         let next_is = |this: &mut Self, a: u8, b: u8| {
             let is_next = this.at < this.end && [a, b].contains(&this.bytes[this.at]);
-            this.at += usize::from(is_next);
-            is_next
+            is_next.then(|| this.at += 1).is_some()
         };
         let start = self.at;
         next_is(self, b'-', b'-');
@@ -122,12 +126,29 @@ impl<'a> Cursor<'a> {
         Ok((start, self.at))
     }
 
+    /// As [`value`](Self::value). If the caller `will_enter` an object or an array, and so check
+    /// it, only its end is looked for.
+    #[inline(always)]
+    pub fn value_to_enter(
+        &mut self,
+        depth: usize,
+        will_enter: bool,
+    ) -> Result<(usize, usize), Flaw> {
+        if will_enter
+            && matches!(self.peek(), b'{' | b'[')
+            && let Some(end) = closing_bracket(self.bytes, (self.at, self.end), MAX_DEPTH - depth)
+        {
+            return Ok((std::mem::replace(&mut self.at, end), end));
+        }
+        self.value(depth)
+    }
+
     fn nested(mut self, depth: usize) -> Result<usize, Flaw> {
         if depth > MAX_DEPTH {
             return Err(TOO_DEEP);
         }
         if self.peek() == b'[' {
-            self.items(depth, |_| {})?;
+            self.items(|this| this.value(depth).map(drop))?;
         } else {
             self.members(|this| {
                 this.key()?;
@@ -158,13 +179,10 @@ impl<'a> Cursor<'a> {
         self.sequence(b'}', member)
     }
 
-    /// Passes the array that opens here, and gives `item` the range of each value.
-    pub fn items(
-        &mut self,
-        depth: usize,
-        mut item: impl FnMut((usize, usize)),
-    ) -> Result<(), Flaw> {
-        self.sequence(b']', |this| this.value(depth).map(&mut item))
+    /// Passes the array that opens here. `item` must pass one value.
+    #[inline(always)]
+    pub fn items(&mut self, item: impl FnMut(&mut Self) -> Result<(), Flaw>) -> Result<(), Flaw> {
+        self.sequence(b']', item)
     }
 
     #[inline(always)]
@@ -205,6 +223,11 @@ impl<'a> Cursor<'a> {
         self.peek();
         if self.at == self.end { Ok(()) } else { Err("more follows its closing }") }
     }
+}
+
+/// What is wrong with a record, at any depth.
+pub(super) fn flaw(bytes: &[u8], record: (usize, usize)) -> Option<Flaw> {
+    Cursor::new(bytes, record).record(|this| this.key().and_then(|_| this.value(1)).map(drop)).err()
 }
 
 /// The text of a string, given with its quotes. `None` if an escape means nothing.

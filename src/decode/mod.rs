@@ -11,9 +11,11 @@ mod column;
 mod csv;
 mod declared;
 mod decoder;
+mod fill;
 mod fuzz;
 mod infer;
 mod json;
+mod lanes;
 mod layout;
 #[cfg(feature = "kafka")]
 mod messages;

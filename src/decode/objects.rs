@@ -26,11 +26,18 @@ pub(super) struct Splitter {
     spellings: Vec<Spelling>,
     /// The column that last followed each column, and at the end the one that last came first.
     followers: Vec<usize>,
+    /// For each column, whether a builder goes on to take its values apart, and checks them then.
+    is_entered: Vec<bool>,
     ignores_unknown: bool,
 }
 
 impl Splitter {
-    pub fn new(columns: &[Column], ignores_unknown: bool) -> Self {
+    /// `is_built` says which of the columns will be read.
+    pub fn new(
+        columns: &[Column],
+        ignores_unknown: bool,
+        is_built: impl Fn(usize) -> bool,
+    ) -> Self {
         let spell = |column: &Column| {
             let bytes = format!("{}:", serde_json::Value::from(column.name.as_str())).into_bytes();
             let (mut head, length) = ([0; 16], bytes.len().min(16));
@@ -45,6 +52,9 @@ impl Splitter {
             names: Names::new(columns),
             spellings: columns.iter().map(spell).collect(),
             followers: (1..=columns.len()).chain([0]).collect(),
+            is_entered: (0..columns.len())
+                .map(|i| columns[i].kind.is_nested() && is_built(i))
+                .collect(),
             ignores_unknown,
         }
     }
@@ -85,7 +95,7 @@ impl Splitter {
                     self.followers[previous] = column;
                     key
                 };
-                let (start, end) = cursor.value(1)?;
+                let (start, end) = cursor.value_to_enter(1, self.is_entered[column])?;
                 if row[column].1 != 0 {
                     refusal.get_or_insert(Refusal::RepeatedKey(key));
                 }

@@ -1,7 +1,10 @@
-//! Finds the separators of CSV text, 64 bytes at a time.
+//! Finds the separators of CSV, and the brackets of JSON, 64 bytes at a time.
 //!
-//! `unsafe` is here because calling code that was compiled for AVX2, and loading a vector, need it.
+//! `unsafe` is here because calling code that was compiled for AVX2, and moving a vector, need it.
 #![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
 
 use super::csv::Dialect;
 
@@ -31,10 +34,7 @@ pub(super) fn scan(
     found: &mut Vec<u32>,
 ) -> Scan {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("popcnt")
-    {
+    if crate::vector::has_avx2() {
         // SAFETY: the processor has just said that it has these instructions.
         return unsafe { scan_avx2(bytes, range, dialect, found) };
     }
@@ -57,37 +57,81 @@ pub(super) fn scan_plain(
         })
     };
     let wanted = [dialect.delimiter, dialect.line_end, b'\r', b'"'];
-    scan_with(bytes, range, found, |block| wanted.map(|byte| mask(block, byte)))
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi1,popcnt")]
-fn scan_avx2(bytes: &[u8], range: (usize, usize), dialect: Dialect, found: &mut Vec<u32>) -> Scan {
-    use std::arch::x86_64::{
-        _mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8,
-    };
-    scan_with(bytes, range, found, |block| {
-        // SAFETY: the block has 64 bytes, and these loads need no alignment.
-        let (low, high) = unsafe {
-            let at = block.as_ptr();
-            (_mm256_loadu_si256(at.cast()), _mm256_loadu_si256(at.add(32).cast()))
-        };
-        let mask = |byte: u8| {
-            let wanted = _mm256_set1_epi8(byte as i8);
-            let half =
-                |half| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, wanted)) as u32);
-            half(low) | half(high) << 32
-        };
-        [mask(dialect.delimiter), mask(dialect.line_end), mask(b'\r'), mask(b'"')]
+    let masks = |block: &_| wanted.map(|byte| mask(block, byte));
+    let parity = |bits| [1, 2, 4, 8, 16, 32].iter().fold(bits, |bits, shift| bits ^ bits << shift);
+    scan_with(bytes, range, found, masks, parity, |slots, at, mut bits| {
+        for slot in &mut slots[..bits.count_ones() as usize] {
+            *slot = at + bits.trailing_zeros();
+            bits &= bits - 1;
+        }
     })
 }
 
+/// For each of the `wanted` bytes, one bit for each place that has it.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "avx2")]
+fn masks_avx2<const N: usize>(block: &[u8; 64], wanted: [u8; N]) -> [u64; N] {
+    // SAFETY: the block has 64 bytes, and these loads need no alignment.
+    let (low, high) = unsafe {
+        let at = block.as_ptr();
+        (_mm256_loadu_si256(at.cast()), _mm256_loadu_si256(at.add(32).cast()))
+    };
+    let mut masks = [0; N];
+    for (mask, byte) in masks.iter_mut().zip(wanted) {
+        let byte = _mm256_set1_epi8(byte as i8);
+        let half = |half| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, byte)) as u32);
+        *mask = half(low) | half(high) << 32;
+    }
+    masks
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "pclmulqdq")]
+fn parity_avx2(bits: u64) -> u64 {
+    let product = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(bits as i64), _mm_set1_epi8(-1));
+    _mm_cvtsi128_si64(product) as u64
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,bmi1,popcnt,pclmulqdq")]
+fn scan_avx2(bytes: &[u8], range: (usize, usize), dialect: Dialect, found: &mut Vec<u32>) -> Scan {
+    /// For each byte, the places of the bits that are set, one in each byte.
+    static PLACES: [u64; 256] = {
+        let (mut places, mut byte) = ([0; 256], 1_usize);
+        while byte < 256 {
+            places[byte] = places[byte & (byte - 1)] << 8 | byte.trailing_zeros() as u64;
+            byte += 1;
+        }
+        places
+    };
+    let wanted = [dialect.delimiter, dialect.line_end, b'\r', b'"'];
+    let (masks, parity) = (|block: &_| masks_avx2(block, wanted), |bits| parity_avx2(bits));
+    // Writing eight for each byte, whether or not there are so many, saves unpredictable branches.
+    scan_with(bytes, range, found, masks, parity, |slots, at, bits| {
+        let mut base = _mm256_set1_epi32(at as i32);
+        for index in 0..8 {
+            let before = (bits & ((1 << (8 * index)) - 1)).count_ones() as usize;
+            let places = _mm_cvtsi64_si128(PLACES[usize::from((bits >> (8 * index)) as u8)] as i64);
+            let places = _mm256_add_epi32(_mm256_cvtepu8_epi32(places), base);
+            // SAFETY: the slice has 32 bytes, and this store needs no alignment.
+            unsafe { _mm256_storeu_si256(slots[before..before + 8].as_mut_ptr().cast(), places) };
+            base = _mm256_add_epi32(base, _mm256_set1_epi32(8));
+        }
+    })
+}
+
+/// `parity` sets each bit at or below which an odd number are set. `write` puts the positions of the
+/// bits that are set, counted from a start, at the front of a slice.
 #[inline(always)]
 fn scan_with(
     bytes: &[u8],
     (start, end): (usize, usize),
     found: &mut Vec<u32>,
     masks: impl Fn(&[u8; 64]) -> Masks,
+    parity: impl Fn(u64) -> u64,
+    write: impl Fn(&mut [u32; 64], u32, u64),
 ) -> Scan {
     if found.len() < end - start + 64 {
         found.resize(end - start + 64, 0);
@@ -105,11 +149,7 @@ fn scan_with(
         let quotes = quotes & valid;
         let mut separators = (delimiters | line_ends) & valid;
         if quotes | was_inside | was_closing != 0 {
-            let mut inside = quotes;
-            for shift in [1, 2, 4, 8, 16, 32] {
-                inside ^= inside << shift;
-            }
-            inside ^= was_inside;
+            let inside = parity(quotes) ^ was_inside;
             separators &= !inside;
             let (opening, closing) = (quotes & inside, quotes & !inside);
             let after_closing = (closing << 1 | was_closing) & valid;
@@ -120,24 +160,57 @@ fn scan_with(
         }
         was_separator = separators >> 63;
         scan.line_ends += (separators & line_ends).count_ones() as usize;
-        let count = separators.count_ones() as usize;
-        // Writing a fixed number, whether or not there are so many, saves unpredictable branches.
-        let slots = &mut found[scan.separators..scan.separators + 64];
-        let mut write = |slots: &mut [u32]| {
-            for slot in slots {
-                *slot = at as u32 + separators.trailing_zeros();
-                separators &= separators.wrapping_sub(1);
-            }
-        };
-        write(&mut slots[..10]);
-        if count > 10 {
-            write(&mut slots[10..18]);
-            if count > 18 {
-                write(&mut slots[18..count]);
-            }
+        if separators != 0 {
+            let slots = &mut found[scan.separators..scan.separators + 64];
+            write(slots.try_into().expect("64 slots"), at as u32, separators);
         }
-        scan.separators += count;
+        scan.separators += separators.count_ones() as usize;
         at += 64;
     }
     Scan { has_escapes: escapes != 0, has_strays: strays != 0, ..scan }
+}
+
+/// Where the JSON object or array that starts `range` ends, if it is well formed, which this does not
+/// check. `None` leaves it to the parser: it has escapes or over `max_depth` levels, or never closes.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn closing_bracket(
+    bytes: &[u8],
+    range: (usize, usize),
+    max_depth: usize,
+) -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    if crate::vector::has_avx2() {
+        // SAFETY: the processor has just said that it has these instructions.
+        return unsafe { closing_bracket_avx2(bytes, range, max_depth) };
+    }
+    None
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,bmi1,pclmulqdq")]
+fn closing_bracket_avx2(
+    bytes: &[u8],
+    (start, end): (usize, usize),
+    max_depth: usize,
+) -> Option<usize> {
+    let (mut depth, mut was_inside) = (0_usize, 0);
+    for at in (start..end).step_by(64) {
+        let block = bytes[at..at + 64].try_into().expect("64 bytes");
+        let [quotes, escapes, a, b, c, d] = masks_avx2(block, *b"\"\\{[}]");
+        let inside = parity_avx2(quotes) ^ was_inside;
+        let (opening, mut stops) = (a | b, ((a | b | c | d) & !inside) | escapes);
+        while stops != 0 {
+            let bit = stops.trailing_zeros();
+            depth = depth + 2 * (opening >> bit & 1) as usize - 1;
+            if escapes >> bit & 1 == 1 || depth > max_depth {
+                return None;
+            }
+            if depth == 0 {
+                return Some(at + bit as usize + 1).filter(|after| *after <= end);
+            }
+            stops &= stops - 1;
+        }
+        was_inside = ((inside as i64) >> 63) as u64;
+    }
+    None
 }

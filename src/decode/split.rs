@@ -11,7 +11,7 @@ use super::scan::scan;
 use super::{InputFormat, open_quote};
 use crate::Error;
 
-const TILE_BYTES: usize = 48 << 10;
+const TILE_BYTES: usize = 16 << 10;
 const TILE_CELLS: usize = 32 << 10;
 
 thread_local! {
@@ -44,6 +44,8 @@ enum Fields<'a> {
 impl Tile<'_> {
     /// Replaces `cells` with one field of each row.
     pub fn field(&self, index: usize, cells: &mut Vec<(u32, u32)>) {
+        // With this known, the loops need no check.
+        assert!(index < self.width);
         cells.clear();
         match self.fields {
             Fields::Ranges(all) => cells.extend(all.chunks_exact(self.width).map(|row| row[index])),
@@ -51,7 +53,11 @@ impl Tile<'_> {
                 let rows = all.chunks_exact(self.width);
                 match index {
                     0 => cells.extend(rows.zip(self.starts).map(|(row, &start)| (start, row[0]))),
-                    _ => cells.extend(rows.map(|row| (row[index - 1] + 1, row[index]))),
+                    _ => cells.extend(rows.map(|row| {
+                        // As one number, the two ends take one load and one store.
+                        let pair = (u64::from(row[index]) << 32 | u64::from(row[index - 1])) + 1;
+                        (pair as u32, (pair >> 32) as u32)
+                    })),
                 }
             }
         }
@@ -71,7 +77,7 @@ pub(super) fn split_csv(block: &Block, layout: &Layout, each: &mut dyn FnMut(&Ti
     let width = layout.columns.len() + layout.empty_columns;
     let mut rows = CsvRows { block, layout, width, starts: Vec::new(), ends: Vec::new() };
     let (mut leftovers, mut separators) = (Leftovers::default(), SEPARATORS.take());
-    let tile_bytes = TILE_BYTES.max(width * 512).min(4 * TILE_BYTES);
+    let tile_bytes = (width * 1024).clamp(TILE_BYTES, 8 * TILE_BYTES);
     for span in &block.spans {
         let mut at = span.start;
         while at < span.end {
@@ -236,7 +242,7 @@ pub(super) fn split_json(
     while let Some(&(first, _)) = lines.peek() {
         let mut last = first;
         while let Some(line) =
-            lines.next_if(|_| last - first < TILE_BYTES && ranges.len() < TILE_CELLS)
+            lines.next_if(|_| last - first < 2 * TILE_BYTES && ranges.len() < TILE_CELLS)
         {
             let kept = ranges.len();
             ranges.resize(kept + width, (0, 0));

@@ -172,7 +172,7 @@ impl Table {
             return self.names.assign(&layout.columns).contains(&None);
         }
         let (mut splitter, mut row) =
-            (Splitter::new(&self.columns, false), vec![(0, 0); self.len()]);
+            (Splitter::new(&self.columns, false, |_| false), vec![(0, 0); self.len()]);
         lines(block, layout).any(|line| {
             row.fill((0, 0));
             let split = splitter.split(block.buffer.padded(), line, &mut row);

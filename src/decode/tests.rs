@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::block::PADDING;
 use super::number::{Mark, Number, quick_decimal, quick_float, quick_integer};
-use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table, scan, time};
+use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table, lanes, scan, time};
 
 fn padded(text: &str) -> Vec<u8> {
     [text.as_bytes(), &[b'7'; PADDING]].concat()
@@ -151,6 +151,90 @@ fn numbers_read_as_the_standard_parsers_read_them() {
     }
 }
 
+/// Shows `together` groups of values that `make` gives, some with one byte changed, and compares
+/// what it reads with what `alone` does. Returns the share of the unchanged ones that it read.
+fn share_read_together<T: Default + Copy + std::fmt::Debug>(
+    make: impl Fn(&mut Rng) -> String,
+    together: impl Fn(&[u8], &[(u32, u32)], &mut [T]) -> u64,
+    alone: impl Fn(&[u8], usize, usize) -> Option<T>,
+) -> f64 {
+    let (rng, mut read, mut whole) = (&mut Rng::with_seed(3), 0, 0);
+    for _ in 0..600 {
+        let (mut bytes, mut cells, mut changed) = (Vec::new(), Vec::new(), 0_u64);
+        for index in 0..lanes::GROUP {
+            let mut text = make(rng).into_bytes();
+            if rng.bool() {
+                let byte = rng.choice(*b"0019-+.,:/ TZe\0\xb0").unwrap();
+                match (rng.usize(..text.len()), rng.u8(..4)) {
+                    (at, 0) => text.truncate(at),
+                    (at, 1) => text.insert(at + rng.usize(..2), byte),
+                    (at, _) => text[at] = byte,
+                }
+                changed |= 1 << index;
+            }
+            cells.push((bytes.len() as u32, (bytes.len() + text.len()) as u32));
+            bytes.extend(text);
+        }
+        bytes.extend([b'7'; PADDING]);
+        let mut out = [T::default(); lanes::GROUP];
+        let done = together(&bytes, &cells, &mut out);
+        for (index, &(start, end)) in cells.iter().enumerate() {
+            let (start, end) = (start as usize, end as usize);
+            let expected =
+                if done >> index & 1 == 1 { alone(&bytes, start, end) } else { Some(T::default()) };
+            // As text, so that the two zeros differ.
+            let text = String::from_utf8_lossy(&bytes[start..end]);
+            assert_eq!(format!("{:?}", Some(out[index])), format!("{expected:?}"), "{text:?}");
+        }
+        (read, whole) = (read + (done & !changed).count_ones(), whole + changed.count_zeros());
+    }
+    f64::from(read) / f64::from(whole)
+}
+
+#[test]
+fn values_read_four_at_once_equal_those_read_alone() {
+    let whole = |rng: &mut Rng| (rng.i32(-9_999_999..100_000_000) >> rng.u32(..28)).to_string();
+    let mut shares = vec![share_read_together(whole, lanes::integers, quick_integer)];
+    for mark in *b".," {
+        let number = |rng: &mut Rng| {
+            let value = (rng.f64() - 0.3) * 10_f64.powi(rng.i32(0..7));
+            let text: String = format!("{value:.*}", rng.usize(..7)).chars().take(8).collect();
+            text.replace('.', &char::from(mark).to_string())
+        };
+        shares.push(share_read_together(
+            number,
+            |bytes, cells, out| lanes::doubles(bytes, cells, out, mark),
+            |bytes, start, end| quick_float(bytes, start, end, mark),
+        ));
+    }
+    let date = |rng: &mut Rng| {
+        let date = chrono::NaiveDate::from_epoch_days(rng.i32(-719_528..2_932_897)).unwrap();
+        date.to_string()
+    };
+    shares.push(share_read_together(date, lanes::dates, |bytes, start, end| {
+        time::quick_date(bytes, start).filter(|_| end - start == 10)
+    }));
+    for utc in [false, true] {
+        let time = |rng: &mut Rng| {
+            let (hour, minute, second) = (rng.u8(..24), rng.u8(..60), rng.u8(..60));
+            let fraction = format!(".{:06}", rng.u32(..1_000_000));
+            let (fraction, gap) =
+                (&fraction[..[0, 2, 3, 4, 7][rng.usize(..5)]], [' ', 'T'][rng.usize(..2)]);
+            let zone = if utc { "Z" } else { "" };
+            format!("{}{gap}{hour:02}:{minute:02}:{second:02}{fraction}{zone}", date(rng))
+        };
+        shares.push(share_read_together(
+            time,
+            |bytes, cells, out| lanes::times(bytes, cells, out, utc),
+            |bytes, start, end| {
+                time::quick_moment(bytes, start, end).filter(|m| m.has_offset == utc)?.ticks(false)
+            },
+        ));
+    }
+    // Without the instructions, none is read in this way.
+    assert!(shares.iter().all(|share| *share > 0.99) || shares.iter().all(|share| *share == 0.0));
+}
+
 #[test]
 fn a_number_that_a_double_would_change_is_not_one() {
     for text in
@@ -212,6 +296,11 @@ fn json_reads_as_serde_json_reads_it() {
             let mut object = format!("{{{}}}", members.join(&format!(",{space}")));
             if rng.u8(..8) == 0 {
                 object.truncate(object.ceil_char_boundary(rng.usize(1..object.len())));
+            }
+            // Damage inside the list, whose end is at first only looked for.
+            if let Some(at) = object.find(r#""x":"#).filter(|_| rng.u8(..4) == 0) {
+                let with = [r#""x""#, r#""x"::"#, r#"x:"#, r#""x":]"#, r#""x":[}"#, r#"}{"x":"#];
+                object.replace_range(at..at + 4, with[rng.usize(..with.len())]);
             }
             match serde_json::from_str::<Value>(&object) {
                 Ok(value) => expected.push(value),

@@ -117,9 +117,9 @@ pub(super) fn codes(array: &dyn Array) -> Result<Codes> {
         DataType::Boolean => Dictionary::of(array.as_boolean().values().iter()),
         DataType::Utf8 => {
             let text = array.as_string::<i32>();
-            let mut dictionary = BytesDictionary::new(text.value_data(), text.len());
-            dictionary.extend(text.value_offsets());
-            dictionary.into_codes()
+            let mut dictionary = BytesDictionary::new(text.value_data(), text.value_offsets());
+            dictionary.extend(text.len());
+            dictionary.codes
         }
         other => return Err(Error::bad_config(format!("a {other} cannot name a directory"))),
     };

@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -219,23 +219,4 @@ impl Store {
         });
         written.await.map_err(|error| self.failed("write", to, error))
     }
-}
-
-/// A thread that asks the system to start writing files out, so that their final sync has little
-/// to wait for, and to reuse the pages that it has written, so that a large output evicts nothing.
-///
-/// The request can block, which an encoding thread should not. The thread ends with its sender.
-pub(super) fn write_behind() -> mpsc::Sender<(Weak<File>, u64)> {
-    let (sender, requests) = mpsc::channel::<(Weak<File>, u64)>();
-    // Without the thread, the final sync does all of the work.
-    let _ = std::thread::Builder::new().name("write-behind".into()).spawn(move || {
-        for (_file, _len) in requests.iter().filter_map(|(file, len)| Some((file.upgrade()?, len)))
-        {
-            // On dirty pages, this advice starts the write and drops nothing.
-            #[cfg(target_os = "linux")]
-            let _ =
-                rustix::fs::fadvise(&_file, 0, _len.try_into().ok(), rustix::fs::Advice::DontNeed);
-        }
-    });
-    sender
 }

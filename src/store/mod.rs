@@ -3,6 +3,7 @@
 mod connect;
 mod local;
 mod upload;
+mod write_behind;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Debug};

@@ -3,13 +3,13 @@
 //! A remote file goes up in one request, because an unfinished multipart upload cannot be listed,
 //! and so could not be cleaned up after a kill.
 
-use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, LazyLock, Weak, mpsc};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+use super::write_behind::{Growing, WriteBehind};
 use super::{Store, local};
 use crate::Result;
 use crate::memory::{Extent, Gauge, Share, Spill};
@@ -23,7 +23,7 @@ const WRITEBACK_BYTES: u64 = 256 << 10;
 #[derive(Debug)]
 pub(crate) struct UploadBudget {
     handles: Gauge,
-    write_behind: LazyLock<mpsc::Sender<(Weak<File>, u64)>>,
+    write_behind: LazyLock<WriteBehind>,
     waiting: Gauge,
     max_waiting: usize,
     /// One permit for each KiB that was read back from the spill file and is being sent.
@@ -36,7 +36,7 @@ impl UploadBudget {
         let max_sending_kib = (max_sending >> 10).clamp(1, 1 << 28) as u32;
         Self {
             handles: Gauge::default(),
-            write_behind: LazyLock::new(local::write_behind),
+            write_behind: LazyLock::new(WriteBehind::start),
             waiting: Gauge::default(),
             max_waiting,
             sending: Semaphore::new(max_sending_kib as usize),
@@ -58,7 +58,7 @@ pub(crate) struct Upload {
     name: String,
     budget: Arc<UploadBudget>,
     spill: Arc<Spill>,
-    file: Option<(Arc<File>, Share)>,
+    file: Option<(Arc<Growing>, Share)>,
     waiting: Vec<Waiting>,
     len: u64,
     flushed: u64,
@@ -91,7 +91,7 @@ impl Upload {
 
     fn open(&mut self, handle: Share) -> Result<()> {
         let Some(root) = &self.store.local else { return Ok(()) };
-        let file = local::create(&root.join(&self.name)).map(Arc::new);
+        let file = local::create(&root.join(&self.name)).map(Growing::new);
         self.file = Some((file.map_err(|e| self.store.failed("write", &self.name, e))?, handle));
         for waiting in std::mem::take(&mut self.waiting) {
             self.write_file(&self.bytes(&waiting)?)?;
@@ -100,12 +100,14 @@ impl Upload {
     }
 
     fn write_file(&mut self, bytes: &[u8]) -> Result<()> {
-        let Some((file, _)) = &mut self.file else { return Ok(()) };
-        file.write_all(bytes).map_err(|error| self.store.failed("write", &self.name, error))?;
+        let Some((open, _)) = &self.file else { return Ok(()) };
+        (&open.file)
+            .write_all(bytes)
+            .map_err(|error| self.store.failed("write", &self.name, error))?;
         // The last page may yet be written to, so it stays in the cache.
         let whole_pages = self.len & !0xffff;
         if whole_pages - self.flushed >= WRITEBACK_BYTES {
-            let _ = self.budget.write_behind.send((Arc::downgrade(file), whole_pages));
+            self.budget.write_behind.send(open, self.flushed..whole_pages);
             self.flushed = whole_pages;
         }
         Ok(())
@@ -126,7 +128,12 @@ impl Upload {
                 self = tokio::task::spawn_blocking(|| self.open(handle).map(|()| self)).await??;
             }
             // A failed sync is never tried again: the system may have dropped the pages.
-            return self.store.sync(&self.name).await;
+            self.store.sync(&self.name).await?;
+            if let Some((open, _)) = self.file.take().filter(|_| self.flushed > 0) {
+                let checked = tokio::task::spawn_blocking(move || open.check()).await?;
+                checked.map_err(|error| self.store.failed("sync", &self.name, error))?;
+            }
+            return Ok(());
         }
         let (store, name, budget) = (self.store.clone(), self.name.clone(), self.budget.clone());
         let kib = (self.len >> 10).min(budget.max_sending_kib.into()) as u32;

@@ -1,5 +1,7 @@
 //! Parquet's encodings of integers: bit packing, runs, and deltas.
 
+use crate::vector::widest;
+
 /// Values are packed 32 at a time, which always gives whole bytes.
 const GROUP: usize = 32;
 const DELTA_BLOCK: usize = 128;
@@ -111,6 +113,14 @@ pub(super) fn push_deltas<T: Copy + Into<i64>>(out: &mut Vec<u8>, values: &[T]) 
         push_varint(out, count as u64);
     }
     push_zigzag(out, values.first().map_or(0, |first| (*first).into()));
+    widest(
+        #[inline(always)]
+        || push_delta_blocks(out, values),
+    );
+}
+
+#[inline(always)]
+fn push_delta_blocks<T: Copy + Into<i64>>(out: &mut Vec<u8>, values: &[T]) {
     let Some(later) = values.get(1..) else { return };
     for (earlier, later) in values.chunks(DELTA_BLOCK).zip(later.chunks(DELTA_BLOCK)) {
         let (mut deltas, mut least) = ([0; DELTA_BLOCK], i64::MAX);

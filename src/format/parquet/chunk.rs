@@ -126,10 +126,12 @@ impl ChunkWriter {
         let statistics = match values.data_type() {
             DataType::Binary => strings::write(&mut self, values.as_binary(), is_text)?,
             DataType::Float32 => {
-                numbers::floats(&mut self, values.as_primitive::<Float32Type>().values())?
+                numbers::floats(&mut self, values.as_primitive::<Float32Type>().values(), |v| {
+                    v as f32
+                })?
             }
             DataType::Float64 => {
-                numbers::floats(&mut self, values.as_primitive::<Float64Type>().values())?
+                numbers::floats(&mut self, values.as_primitive::<Float64Type>().values(), |v| v)?
             }
             DataType::Decimal128(..) => numbers::decimals(
                 &mut self,

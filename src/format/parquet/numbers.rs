@@ -11,6 +11,7 @@ use super::bits;
 use super::chunk::{ChunkWriter, PAGE_ROWS, dictionary_pays};
 use crate::Result;
 use crate::dictionary::{Codes, Dictionary, padded};
+use crate::vector::widest;
 
 /// Integers that span less than this get their codes from a table, with no hashing.
 const MAX_TABLE_SPAN: u64 = 1 << 12;
@@ -19,9 +20,19 @@ const NARROW_DELTA_BITS: usize = 4;
 
 const _: () = assert!(cfg!(target_endian = "little"), "plain values are copied as they are");
 
-fn extremes<T: Copy + Ord>(values: impl Iterator<Item = T>) -> Option<(T, T)> {
-    let widen = |(min, max): (T, T), (value, _): (T, T)| (min.min(value), max.max(value));
-    values.map(|value| (value, value)).reduce(widen)
+/// The least and the greatest of the values' keys.
+fn extremes<T: Copy, K: Copy + Ord>(values: &[T], key: impl Fn(T) -> K) -> Option<(K, K)> {
+    let first = key(*values.first()?);
+    Some(widest(
+        #[inline(always)]
+        || {
+            let (mut min, mut max) = (first, first);
+            for value in values {
+                (min, max) = (min.min(key(*value)), max.max(key(*value)));
+            }
+            (min, max)
+        },
+    ))
 }
 
 fn statistics<T>(writer: &ChunkWriter, extremes: Option<(T, T)>) -> ValueStatistics<T> {
@@ -40,16 +51,21 @@ fn hashed_codes<T: Copy, K: Hash + Eq + Copy>(values: &[T], key: impl Fn(T) -> K
 
 fn table_codes<T: Copy + Into<i64>>(values: &[T], min: i64) -> Codes {
     const UNSEEN: u32 = u32::MAX;
+    #[cold]
+    fn add(firsts: &mut Vec<u32>, row: usize) -> u32 {
+        firsts.push(row as u32);
+        firsts.len() as u32 - 1
+    }
     let (mut table, mut firsts) = ([UNSEEN; MAX_TABLE_SPAN as usize], Vec::new());
-    let code = |(row, value): (usize, &T)| {
+    let mut rows = vec![0; values.len()];
+    for (row, (value, slot)) in values.iter().zip(&mut rows).enumerate() {
         let code = &mut table[((*value).into() - min) as usize % MAX_TABLE_SPAN as usize];
         if *code == UNSEEN {
-            *code = firsts.len() as u32;
-            firsts.push(row as u32);
+            *code = add(&mut firsts, row);
         }
-        *code
-    };
-    Codes { rows: values.iter().enumerate().map(code).collect(), firsts }
+        *slot = *code;
+    }
+    Codes { rows, firsts }
 }
 
 /// Writes values whose plain form is their bytes in memory, through `codes` if there are any.
@@ -73,7 +89,7 @@ where
     T: ArrowNativeType + Ord + Hash + Into<i64>,
     Statistics: From<ValueStatistics<T>>,
 {
-    let extremes = extremes(values.iter().copied());
+    let extremes = extremes(values, |value| value);
     let (min, max) = extremes.map_or((0, 0), |(min, max)| (min.into(), max.into()));
     let (span, plain_bits) = (max.abs_diff(min), 8 * size_of::<T>());
     // Readers disagree about deltas that overflow, and such wide ones save nothing.
@@ -106,7 +122,12 @@ where
     Ok(statistics(writer, extremes).with_backwards_compatible_min_max(true).into())
 }
 
-pub(super) fn floats<T>(writer: &mut ChunkWriter, values: &[T]) -> Result<Statistics>
+/// `narrow` undoes `into`.
+pub(super) fn floats<T>(
+    writer: &mut ChunkWriter,
+    values: &[T],
+    narrow: fn(f64) -> T,
+) -> Result<Statistics>
 where
     T: ArrowNativeTypeOp + Into<f64>,
     Statistics: From<ValueStatistics<T>>,
@@ -115,16 +136,15 @@ where
     // Spark looks for 0.0 in a dictionary by its bits, and would skip the rows that hold -0.0.
     let is_minus_zero = |row: &u32| values[*row as usize].is_eq(T::ZERO.neg_wrapping());
     let codes = codes.filter(|codes| !codes.firsts.iter().any(is_minus_zero));
-    let widen = |(min, max): (T, T), (value, _): (T, T)| {
-        (if value.is_lt(min) { value } else { min }, if value.is_gt(max) { value } else { max })
-    };
-    // In this total order a NaN, if there is one, ends up as a bound.
+    // In this total order a NaN, if there is one, ends up as a bound. A flip undoes itself.
+    let flip = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
+    let key = |value: T| flip(value.into().to_bits() as i64);
     let extremes = match &codes {
-        Some(codes) => {
-            codes.firsts.iter().map(|row| values[*row as usize]).map(|v| (v, v)).reduce(widen)
-        }
-        None => values.iter().map(|value| (*value, *value)).reduce(widen),
+        Some(codes) => extremes(&codes.firsts, |row| key(values[row as usize])),
+        None => extremes(values, key),
     };
+    let value = |key| narrow(f64::from_bits(flip(key) as u64));
+    let extremes = extremes.map(|(min, max)| (value(min), value(max)));
     write_native(writer, values, codes)?;
     let is_nan = |value: &T| (*value).into().is_nan();
     // Most readers sort NaN last, and would skip its rows by a bound that leaves it out.
@@ -160,6 +180,6 @@ pub(super) fn decimals(
         })?,
     }
     let bytes = |value: i128| FixedLenByteArray::from(value.to_be_bytes()[16 - width..].to_vec());
-    let extremes = extremes(values.iter().copied()).map(|(min, max)| (bytes(min), bytes(max)));
+    let extremes = extremes(values, |value| value).map(|(min, max)| (bytes(min), bytes(max)));
     Ok(statistics(writer, extremes).into())
 }

@@ -25,14 +25,14 @@ pub(super) fn write(
         out.extend_from_slice(span(row, row + 1));
     };
     let mean_bytes = span(0, rows).len() / rows.max(1) + 4;
-    let mut dictionary = BytesDictionary::new(data, rows);
+    let mut dictionary = BytesDictionary::new(data, offsets);
     let pays = dictionary_pays(rows, mean_bytes, |range| {
-        dictionary.extend(&offsets[range.start..=range.end]);
-        dictionary.codes().firsts.len()
+        dictionary.extend(range.end);
+        dictionary.codes.firsts.len()
     });
     let bounds = if pays && rows > 0 {
-        writer.dictionary(dictionary.codes(), push_plain)?;
-        let firsts = dictionary.codes().firsts.iter();
+        writer.dictionary(&dictionary.codes, push_plain)?;
+        let firsts = dictionary.codes.firsts.iter();
         extremes(data, firsts.map(|row| &offsets[*row as usize..][..2]))
     } else {
         let page_rows = (PAGE_BYTES / mean_bytes).clamp(1, PAGE_ROWS);

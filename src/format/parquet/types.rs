@@ -11,6 +11,7 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef, TimeUnit,
 };
 
+use crate::clock::per_second;
 use crate::format::check_names;
 use crate::{Error, Result};
 
@@ -211,15 +212,6 @@ impl Types {
             Buffer::from(bytes),
             ticks.nulls().cloned(),
         )?))
-    }
-}
-
-fn per_second(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1_000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000,
     }
 }
 

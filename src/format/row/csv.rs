@@ -37,12 +37,7 @@ impl Csv {
     /// Whether some value of the column may hold a special character. One scan mostly says no.
     fn may_be_special(&self, column: &Column) -> bool {
         match &column.values {
-            Values::Text(text) => {
-                let offsets = text.offsets();
-                self.has_special(
-                    &text.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize],
-                )
-            }
+            Values::Text(_) => column.all_text().is_some_and(|text| self.has_special(text)),
             Values::List(..) | Values::Struct(_) | Values::Map(..) => true,
             _ => self.has_special(SPELLING),
         }

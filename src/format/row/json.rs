@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 
-use super::value::{Column, Values};
+use super::value::{Column, Values, push_front};
 use super::{Lines, RowEncoder};
 use crate::format::FileFormat;
 use crate::{Error, Result};
@@ -22,18 +22,50 @@ impl RowEncoder for JsonLines {
             let mut key = vec![if columns.is_empty() { b'{' } else { b',' }];
             push_string(&mut key, field.name())?;
             key.push(b':');
-            columns.push((key, Column::new(array)?));
+            let (len, column) = (key.len(), Column::new(array)?);
+            key.resize(len.max(32), 0);
+            columns.push((key, len, Spelling::of(&column), column));
         }
-        let end = format!("}}{}", self.0);
         for row in 0..batch.num_rows() {
-            for (key, column) in &columns {
-                lines.bytes.extend_from_slice(key);
-                push(&mut lines.bytes, column, row)?;
+            let out = &mut lines.bytes;
+            for (key, len, spelling, column) in &columns {
+                push_front(out, key, *len);
+                if *spelling == Spelling::Varied || column.is_null(row) {
+                    push(out, column, row)?;
+                    continue;
+                }
+                let is_quoted = *spelling == Spelling::Quoted;
+                out.extend(is_quoted.then_some(b'"'));
+                column.push(out, row, b'T')?;
+                out.extend(is_quoted.then_some(b'"'));
             }
-            lines.bytes.extend_from_slice(end.as_bytes());
+            out.push(b'}');
+            self.0.bytes().for_each(|byte| out.push(byte));
             lines.end_row();
         }
         Ok(())
+    }
+}
+
+/// What all of a column's values need. One scan of the column saves a test of each.
+#[derive(PartialEq)]
+enum Spelling {
+    Bare,
+    /// Quotes, but no escapes.
+    Quoted,
+    Varied,
+}
+
+impl Spelling {
+    fn of(column: &Column) -> Self {
+        let needs_escape =
+            |any, byte: &u8| any | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+        match (&column.values, column.all_text()) {
+            (_, Some(text)) if !text.iter().fold(false, needs_escape) => Self::Quoted,
+            (Values::Date(_) | Values::Timestamp { .. }, _) => Self::Quoted,
+            (Values::Literal(_) | Values::Integer(_), _) => Self::Bare,
+            _ => Self::Varied,
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod value;
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Array, BinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
@@ -78,6 +79,8 @@ pub(crate) struct RowFormat {
     encoding: &'static Encoding,
     compression: Compression,
     header: Bytes,
+    /// The mean size of the last batch's rows, by which room is made for the next.
+    row_bytes: AtomicUsize,
 }
 
 impl RowFormat {
@@ -105,7 +108,8 @@ impl RowFormat {
         if !header.is_empty() {
             header = compression.compress(&header)?;
         }
-        Ok(Self { encoder, schema, encoding, compression, header: header.into() })
+        let (header, row_bytes) = (header.into(), AtomicUsize::default());
+        Ok(Self { encoder, schema, encoding, compression, header, row_bytes })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -122,8 +126,10 @@ impl RowFormat {
 
     pub fn lines(&self, batch: &RecordBatch) -> Result<BinaryArray> {
         let rows = batch.num_rows();
-        let mut lines = Lines::with_capacity(rows, rows * batch.num_columns() * 12);
+        let row_bytes = self.row_bytes.load(Ordering::Relaxed);
+        let mut lines = Lines::with_capacity(rows, (rows * row_bytes / 8 * 9).min(16 << 20) + 64);
         self.encoder.encode(batch, &mut lines)?;
+        self.row_bytes.store(lines.bytes.len() / rows.max(1), Ordering::Relaxed);
         let lines = lines.finish(rows)?;
         if self.encoding == UTF_8 {
             return Ok(lines);

@@ -1,5 +1,7 @@
 //! One value as text. Every spelling reads back as the value that it came from.
 
+use std::cell::Cell;
+
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, Float32Array, Float64Array, Int64Array, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
@@ -9,12 +11,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
+use crate::clock::per_second;
 use crate::{Error, Result};
 
 /// A column, ready to be spelt row by row.
 pub(super) struct Column {
     nulls: Option<NullBuffer>,
     pub values: Values,
+    /// The last day that was spelt, as the next row is likely to have it too.
+    last_day: Cell<(i64, [u8; 10])>,
 }
 
 pub(super) enum Values {
@@ -27,7 +32,7 @@ pub(super) enum Values {
     Date(Int64Array),
     Timestamp {
         ticks: Int64Array,
-        per_second: i64,
+        unit: TimeUnit,
         zone: Option<Tz>,
     },
     List(OffsetBuffer<i32>, Box<Column>),
@@ -54,12 +59,7 @@ impl Column {
             Date32 => Values::Date(integers()?),
             Timestamp(unit, zone) => Values::Timestamp {
                 ticks: integers()?,
-                per_second: match unit {
-                    TimeUnit::Second => 1,
-                    TimeUnit::Millisecond => 1_000,
-                    TimeUnit::Microsecond => 1_000_000,
-                    TimeUnit::Nanosecond => 1_000_000_000,
-                },
+                unit: *unit,
                 zone: zone.as_deref().map(str::parse).transpose()?,
             },
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
@@ -85,7 +85,8 @@ impl Column {
             other if other.is_numeric() || *other == Boolean => Values::Literal(text()?),
             _ => Values::Text(text()?),
         };
-        Ok(Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values })
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        Ok(Self { nulls, values, last_day: Cell::new((0, *b"1970-01-01")) })
     }
 
     #[inline]
@@ -93,21 +94,31 @@ impl Column {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
+    /// All the text of a column of text, end to end.
+    pub fn all_text(&self) -> Option<&[u8]> {
+        let Values::Text(text) = &self.values else { return None };
+        let offsets = text.offsets();
+        Some(&text.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize])
+    }
+
     /// Appends a value that is not null, unquoted. `gap` stands between a date and its time.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, out: &mut Vec<u8>, row: usize, gap: u8) -> Result<()> {
         match &self.values {
             Values::Text(text) | Values::Literal(text) => {
-                out.extend_from_slice(text.value(row).as_bytes())
+                let ends = &text.value_offsets()[row..row + 2];
+                push_front(
+                    out,
+                    &text.value_data()[ends[0] as usize..],
+                    (ends[1] - ends[0]) as usize,
+                );
             }
-            Values::Integer(values) => {
-                push_short(out, itoa::Buffer::new().format(values.value(row)))
-            }
+            Values::Integer(values) => push_integer(out, values.value(row)),
             Values::Float(values) => push_float(out, values.value(row)),
             Values::Double(values) => push_float(out, values.value(row)),
-            Values::Date(days) => push_date(out, days.value(row))?,
-            Values::Timestamp { ticks, per_second, zone } => {
-                push_timestamp(out, ticks.value(row), *per_second, zone.as_ref(), gap)?;
+            Values::Date(days) => self.push_date(out, days.value(row))?,
+            Values::Timestamp { ticks, unit, zone } => {
+                self.push_timestamp(out, ticks.value(row), *unit, zone.as_ref(), gap)?;
             }
             Values::List(..) | Values::Struct(_) | Values::Map(..) => {
                 super::json::push(out, self, row)?
@@ -115,87 +126,114 @@ impl Column {
         }
         Ok(())
     }
+
+    fn push_date(&self, out: &mut Vec<u8>, days: i64) -> Result<()> {
+        if self.last_day.get().0 != days {
+            let date = days.try_into().ok().and_then(NaiveDate::from_epoch_days);
+            let date = date.ok_or_else(out_of_range)?;
+            if !(0..=9999).contains(&date.year()) {
+                out.extend_from_slice(date.to_string().as_bytes());
+                return Ok(());
+            }
+            let number = date.year() as u32 * 10_000 + date.month() * 100 + date.day();
+            let [y0, y1, y2, y3, m0, m1, d0, d1] = spelt(eight_digits(number));
+            self.last_day.set((days, [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]));
+        }
+        out.extend_from_slice(&self.last_day.get().1);
+        Ok(())
+    }
+
+    /// Chrono's formatter takes several times as long as the rest of a row.
+    fn push_timestamp(
+        &self,
+        out: &mut Vec<u8>,
+        ticks: i64,
+        unit: TimeUnit,
+        zone: Option<&Tz>,
+        gap: u8,
+    ) -> Result<()> {
+        let mut seconds = ticks.div_euclid(per_second(unit));
+        let nanos =
+            ticks.rem_euclid(per_second(unit)) as u32 * (1_000_000_000 / per_second(unit) as u32);
+        let offset = zone.map(|zone| {
+            let utc = DateTime::from_timestamp(seconds, 0).ok_or_else(out_of_range)?;
+            Ok::<_, Error>(zone.offset_from_utc_datetime(&utc.naive_utc()).fix())
+        });
+        let offset = offset.transpose()?;
+        seconds += offset.map_or(0, |offset| i64::from(offset.local_minus_utc()));
+        self.push_date(out, seconds.div_euclid(86_400))?;
+        let of_day = seconds.rem_euclid(86_400) as u32;
+        let clock = of_day / 3600 * 10_000 + of_day / 60 % 60 * 100 + of_day % 60;
+        let [_, _, h0, h1, m0, m1, s0, s1] = spelt(eight_digits(clock));
+        out.extend_from_slice(&[gap, h0, h1, b':', m0, m1, b':', s0, s1]);
+        if nanos != 0 {
+            let (first, last) = (eight_digits(nanos / 10), (nanos % 10) as u8);
+            let zeros = if last == 0 { 1 + first.leading_zeros() as usize / 8 } else { 0 };
+            out.push(b'.');
+            out.extend_from_slice(&spelt(first));
+            out.push(b'0' + last);
+            out.truncate(out.len() - zeros);
+        }
+        match offset {
+            Some(offset) if offset.local_minus_utc() == 0 => out.push(b'Z'),
+            Some(offset) => out.extend_from_slice(offset.to_string().as_bytes()),
+            None => {}
+        }
+        Ok(())
+    }
 }
 
-#[inline]
-fn push_short(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(text.as_bytes());
+/// Appends the first `len` of `bytes`. Copying more, but a fixed number, takes no call.
+#[inline(always)]
+pub(super) fn push_front(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
+    match bytes.first_chunk::<32>() {
+        Some(front) if len <= front.len() => {
+            out.extend_from_slice(front);
+            out.truncate(out.len() - front.len() + len);
+        }
+        _ => out.extend_from_slice(&bytes[..len]),
+    }
 }
 
-fn push_float(out: &mut Vec<u8>, value: impl ryu::Float) {
-    let mut buffer = ryu::Buffer::new();
+/// The digits of a number below 10^8, with the first in the lowest byte.
+#[inline(always)]
+fn eight_digits(number: u32) -> u64 {
+    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let pairs = hundreds | (fours - 100 * hundreds) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | (pairs - 10 * tens) << 8
+}
+
+#[inline(always)]
+fn spelt(digits: u64) -> [u8; 8] {
+    (digits | 0x3030_3030_3030_3030).to_le_bytes()
+}
+
+#[inline(always)]
+fn push_integer(out: &mut Vec<u8>, value: i64) {
+    if !(0..100_000_000).contains(&value) {
+        return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    }
+    let digits = eight_digits(value as u32);
+    let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
+    out.extend_from_slice(&spelt(digits >> (8 * zeros)));
+    out.truncate(out.len() - zeros);
+}
+
+fn push_float(out: &mut Vec<u8>, value: impl zmij::Float) {
+    let mut buffer = zmij::Buffer::new();
     // These are the spellings that Java, and so Spark and Hive, read.
-    push_short(
-        out,
-        match buffer.format(value) {
-            "inf" => "Infinity",
-            "-inf" => "-Infinity",
-            text => text,
-        },
-    );
+    let text = match buffer.format(value) {
+        "inf" => "Infinity",
+        "-inf" => "-Infinity",
+        text => text,
+    };
+    out.extend_from_slice(text.as_bytes());
 }
 
 fn out_of_range() -> Error {
     Error::bad_input("a date or a time is out of range").with_help("check its unit")
-}
-
-fn digits<const N: usize>(mut value: u32) -> [u8; N] {
-    let mut digits = [b'0'; N];
-    for digit in digits.iter_mut().rev() {
-        *digit += (value % 10) as u8;
-        value /= 10;
-    }
-    digits
-}
-
-fn push_date(out: &mut Vec<u8>, days: i64) -> Result<()> {
-    let date =
-        days.try_into().ok().and_then(NaiveDate::from_epoch_days).ok_or_else(out_of_range)?;
-    if !(0..=9999).contains(&date.year()) {
-        push_short(out, &date.to_string());
-        return Ok(());
-    }
-    let ([y0, y1, y2, y3], [m0, m1], [d0, d1]) =
-        (digits(date.year() as u32), digits(date.month()), digits(date.day()));
-    out.extend_from_slice(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
-    Ok(())
-}
-
-/// Chrono's formatter gives the same text, at several times the cost of the rest of a row.
-fn push_timestamp(
-    out: &mut Vec<u8>,
-    ticks: i64,
-    per_second: i64,
-    zone: Option<&Tz>,
-    gap: u8,
-) -> Result<()> {
-    let mut seconds = ticks.div_euclid(per_second);
-    let nanos = (ticks.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32;
-    let offset = zone.map(|zone| {
-        let utc = DateTime::from_timestamp(seconds, 0).ok_or_else(out_of_range)?;
-        Ok::<_, Error>(zone.offset_from_utc_datetime(&utc.naive_utc()).fix())
-    });
-    let offset = offset.transpose()?;
-    seconds += offset.map_or(0, |offset| i64::from(offset.local_minus_utc()));
-    push_date(out, seconds.div_euclid(86_400))?;
-    let of_day = seconds.rem_euclid(86_400) as u32;
-    let ([h0, h1], [m0, m1], [s0, s1]) =
-        (digits(of_day / 3600), digits(of_day / 60 % 60), digits(of_day % 60));
-    out.extend_from_slice(&[gap, h0, h1, b':', m0, m1, b':', s0, s1]);
-    if nanos != 0 {
-        out.push(b'.');
-        match (nanos % 1_000_000, nanos % 1000) {
-            (0, _) => out.extend_from_slice(&digits::<3>(nanos / 1_000_000)),
-            (_, 0) => out.extend_from_slice(&digits::<6>(nanos / 1000)),
-            _ => out.extend_from_slice(&digits::<9>(nanos)),
-        }
-    }
-    match offset {
-        Some(offset) if offset.local_minus_utc() == 0 => out.push(b'Z'),
-        Some(offset) => push_short(out, &offset.to_string()),
-        None => {}
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -220,8 +258,28 @@ mod tests {
             for (row, expected) in expected.as_string::<i32>().iter().enumerate() {
                 let mut out = Vec::new();
                 column.push(&mut out, row, b'T').unwrap();
-                assert_eq!(str::from_utf8(&out).ok(), expected);
+                // Arrow fills a fraction up to three, six or nine digits.
+                let (time, zone) = match expected.unwrap().split_once('.') {
+                    Some((time, rest)) => {
+                        let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+                        let fraction = rest[..rest.len() - zone.len()].trim_end_matches('0');
+                        (format!("{time}.{fraction}"), zone)
+                    }
+                    None => (expected.unwrap().into(), ""),
+                };
+                assert_eq!(str::from_utf8(&out).unwrap(), time + zone);
             }
+        }
+    }
+
+    #[test]
+    fn integers_are_spelt_as_the_standard_library_spells_them() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let random = (0..50_000).map(|_| rng.i64(..) >> rng.u32(..64));
+        for value in (0..20_000).chain(99_980_000..100_000_002).chain(random) {
+            let mut out = Vec::new();
+            push_integer(&mut out, value);
+            assert_eq!(out, value.to_string().as_bytes());
         }
     }
 }

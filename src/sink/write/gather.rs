@@ -8,12 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryArray, NullBufferBuilder, UInt32Array, make_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanBufferBuilder, UInt32Array, make_array,
 };
-use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, take};
+use arrow::datatypes::ArrowNativeType;
 
 use crate::Result;
+use crate::vector::widest;
 
 /// A column, with its buffers at hand.
 #[derive(Debug)]
@@ -36,7 +38,11 @@ impl Column {
             (Some(bytes), _) => Values::Bytes(bytes.clone()),
             (_, Some(width)) => {
                 let data = array.to_data();
-                Values::Fixed { bytes: data.buffers()[0].slice(data.offset() * width), width }
+                Values::Fixed {
+                    bytes: data.buffers()[0]
+                        .slice_with_length(data.offset() * width, data.len() * width),
+                    width,
+                }
             }
             _ => Values::Other,
         };
@@ -59,20 +65,58 @@ pub(super) fn used_bytes(array: &dyn Array) -> usize {
 }
 
 /// The values at `rows`, which name each row of `column` once.
-pub(super) fn permute(column: &dyn Array, rows: &UInt32Array) -> Result<ArrayRef> {
-    let Some(strings) = column.as_binary_opt::<i32>() else { return Ok(take(column, rows, None)?) };
-    let offsets = strings.value_offsets();
-    let total = (offsets[strings.len()] - offsets[0]) as usize;
-    let (ends, data) = match total / strings.len().max(1) {
-        ..=10 => permute_bytes::<16>(strings, rows.values(), total),
-        11..=20 => permute_bytes::<32>(strings, rows.values(), total),
-        _ => permute_bytes::<64>(strings, rows.values(), total),
+pub(super) fn permute(column: &Column, rows: &UInt32Array) -> Result<ArrayRef> {
+    let order = rows.values();
+    let nulls = || column.nulls.as_ref().map(|nulls| permute_bits(nulls.inner(), order).into());
+    let values = match &column.values {
+        Values::Fixed { bytes, width: 4 } => permute_fixed::<u32>(bytes, order),
+        Values::Fixed { bytes, width: 8 } => permute_fixed::<u64>(bytes, order),
+        Values::Bytes(strings) => {
+            let offsets = strings.value_offsets();
+            let total = (offsets[strings.len()] - offsets[0]) as usize;
+            let (ends, data) = match total / strings.len().max(1) {
+                ..=10 => permute_bytes::<16>(strings, order, total),
+                11..=20 => permute_bytes::<32>(strings, order, total),
+                _ => permute_bytes::<64>(strings, order, total),
+            };
+            let ends = OffsetBuffer::new(ends.into());
+            return Ok(Arc::new(BinaryArray::try_new(ends, data.into(), nulls())?));
+        }
+        _ => return Ok(take(&column.array, rows, None)?),
     };
-    let nulls = strings.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| {
-        let is_valid = |at: usize| nulls.is_valid(rows.value(at) as usize);
-        NullBuffer::new(arrow::buffer::BooleanBuffer::collect_bool(rows.len(), is_valid))
-    });
-    Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::new(ends.into()), data.into(), nulls)?))
+    fixed_array(column, values, order.len(), nulls())
+}
+
+fn fixed_array(
+    like: &Column,
+    values: Buffer,
+    rows: usize,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let data = ArrayData::builder(like.array.data_type().clone()).len(rows);
+    Ok(make_array(data.add_buffer(values).nulls(nulls).build()?))
+}
+
+fn permute_fixed<T: ArrowNativeType>(bytes: &Buffer, rows: &[u32]) -> Buffer {
+    let values: &[T] = bytes.typed_data();
+    Vec::from_iter(rows.iter().map(|row| values[*row as usize])).into()
+}
+
+fn permute_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    let words: Vec<u64> = bits.bit_chunks().iter_padded().collect();
+    let bit = |row: &u32| words[*row as usize / 64] >> (row % 64) & 1;
+    let word = |rows: &[u32]| rows.iter().rev().fold(0, |word, row| word << 1 | bit(row));
+    let words = widest(
+        #[inline(always)]
+        || {
+            let mut out = Vec::with_capacity(rows.len().div_ceil(64));
+            for rows in rows.chunks(64) {
+                out.push(word(rows));
+            }
+            out
+        },
+    );
+    BooleanBuffer::new(words.into(), 0, rows.len())
 }
 
 /// Copies `N` bytes for any string that short, which takes no call and no guess at its length.
@@ -107,26 +151,16 @@ fn copy_long(to: &mut [u8], from: &[u8]) {
 /// A new array of these ranges, end to end. It shares no memory with them.
 pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
     let (first, rows) = (slices[0].0, slices.iter().map(|(_, rows)| rows.len()).sum());
-    let nulls = || {
-        let mut all = NullBufferBuilder::new(rows);
-        for (column, rows) in slices {
-            match &column.nulls {
-                Some(nulls) => all.append_buffer(&nulls.slice(rows.start, rows.len())),
-                None => all.append_n_non_nulls(rows.len()),
-            }
-        }
-        all.finish()
-    };
+    let nulls = || join_nulls(slices, rows);
     match first.values {
         Values::Fixed { width, .. } => {
             let mut out = MutableBuffer::new(rows * width);
-            for (column, rows) in slices {
-                if let Values::Fixed { bytes, .. } = &column.values {
-                    out.extend_from_slice(&bytes[rows.start * width..rows.end * width]);
-                }
-            }
-            let data = ArrayData::builder(first.array.data_type().clone()).len(rows);
-            Ok(make_array(data.add_buffer(out.into()).nulls(nulls()).build()?))
+            let pieces = slices.iter().filter_map(|(column, rows)| match &column.values {
+                Values::Fixed { bytes, .. } => Some(&bytes[rows.start * width..rows.end * width]),
+                _ => None,
+            });
+            warmed(&pieces.collect::<Vec<_>>()).for_each(|piece| out.extend_from_slice(piece));
+            fixed_array(first, out.into(), rows, nulls())
         }
         Values::Bytes(_) => join_bytes(slices, rows, nulls()),
         Values::Other => {
@@ -144,29 +178,57 @@ fn join_bytes(
     rows: usize,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
+    let strings = slices.iter().filter_map(|(column, rows)| match &column.values {
+        Values::Bytes(all) => Some((&all.value_offsets()[rows.start..=rows.end], all.value_data())),
+        _ => None,
+    });
+    let (offsets, data): (Vec<_>, Vec<_>) = strings.unzip();
     let (mut ends, mut texts, mut total) = (Vec::with_capacity(rows + 1), Vec::new(), 0);
     ends.push(0);
-    for (column, rows) in slices {
-        if let Values::Bytes(strings) = &column.values {
-            let offsets = &strings.value_offsets()[rows.start..=rows.end];
-            let text = &strings.value_data()[offsets[0] as usize..offsets[rows.len()] as usize];
-            let shift = (total as i32).wrapping_sub(offsets[0]);
-            ends.extend(offsets[1..].iter().map(|end| end.wrapping_add(shift)));
-            total += text.len();
-            texts.push(text);
-        }
+    for (offsets, data) in warmed(&offsets).zip(data) {
+        let text = &data[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
+        let shift = (total as i32).wrapping_sub(offsets[0]);
+        ends.extend(offsets[1..].iter().map(|end| end.wrapping_add(shift)));
+        total += text.len();
+        texts.push(text);
     }
     i32::try_from(total).map_err(|_| arrow::error::ArrowError::OffsetOverflowError(total))?;
-    Ok(Arc::new(BinaryArray::try_new(
-        OffsetBuffer::new(ends.into()),
-        texts.concat().into(),
-        nulls,
-    )?))
+    let mut text = Vec::with_capacity(total);
+    warmed(&texts).for_each(|piece| text.extend_from_slice(piece));
+    Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::new(ends.into()), text.into(), nulls)?))
+}
+
+fn join_nulls(slices: &[(&Column, Range<usize>)], rows: usize) -> Option<NullBuffer> {
+    slices.iter().find(|(column, _)| column.nulls.is_some())?;
+    let mut all = BooleanBufferBuilder::new(rows);
+    for (column, rows) in slices {
+        match &column.nulls {
+            Some(nulls) => {
+                let bits = nulls.offset() + rows.start..nulls.offset() + rows.end;
+                all.append_packed_range(bits, nulls.validity());
+            }
+            None => all.append_n(rows.len(), true),
+        }
+    }
+    Some(all.finish().into())
+}
+
+/// The pieces in turn, fetched from memory several at once.
+///
+/// They have waited too long to be in the cache, and are too short for the processor to read ahead.
+fn warmed<'a, T: Copy>(pieces: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
+    pieces.chunks(16).flat_map(|pieces| {
+        for piece in pieces {
+            let lines = piece.iter().step_by(64 / size_of::<T>()).take(16);
+            lines.for_each(|first| _ = std::hint::black_box(*first));
+        }
+        pieces.iter().copied()
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{BooleanArray, Decimal128Array, Int16Array};
+    use arrow::array::{BooleanArray, Date32Array, Decimal128Array, Float64Array, Int16Array};
 
     use super::*;
 
@@ -179,6 +241,8 @@ mod tests {
             0 => Arc::new(values.map(|n| n.map(|n| n as i16)).collect::<Int16Array>()),
             1 => Arc::new(values.map(|n| n.map(i128::from)).collect::<Decimal128Array>()),
             2 => Arc::new(values.map(|n| n.map(|n| n % 2 == 0)).collect::<BooleanArray>()),
+            3 => Arc::new(values.map(|n| n.map(i32::from)).collect::<Date32Array>()),
+            4 => Arc::new(values.map(|n| n.map(f64::from)).collect::<Float64Array>()),
             _ => Arc::new(values.map(|n| n.map(|n| text(n / 2))).collect::<BinaryArray>()),
         };
         array.slice(2, rows - 3)
@@ -189,7 +253,7 @@ mod tests {
         for seed in 0..300 {
             let rng = &mut fastrand::Rng::with_seed(seed);
             let columns: Vec<_> =
-                (0..rng.usize(1..5)).map(|_| Column::new(random_column(rng, seed % 5))).collect();
+                (0..rng.usize(1..5)).map(|_| Column::new(random_column(rng, seed % 7))).collect();
             let slices: Vec<_> =
                 columns.iter().map(|c| (c, rng.usize(..2)..rng.usize(2..=c.array.len()))).collect();
             let arrays: Vec<_> =
@@ -202,7 +266,7 @@ mod tests {
             rng.shuffle(&mut order);
             let order = order.into();
             assert_eq!(
-                &permute(array, &order).unwrap(),
+                &permute(&columns[0], &order).unwrap(),
                 &take(array, &order, None).unwrap(),
                 "seed {seed}"
             );

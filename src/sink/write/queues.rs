@@ -49,6 +49,8 @@ impl Thresholds {
         let good =
             ((staging.memory >> 13).clamp(32 << 10, 1 << 20), (staging.memory >> 7).min(32 << 20));
         let full_bytes = (staging.memory / 24).min(256 << 20).min(staging.roll_size as usize / 2);
+        // A few columns of long text make good chunks long before they have that many rows.
+        let full_bytes = full_bytes.min(good.1 / 2 * plan.layout.columns.fields().len().max(2));
         Self { budget, full_bytes, good, fair: (good.0 / 6, good.1) }
     }
 }

@@ -56,7 +56,11 @@ pub(super) fn sort(group: &[Routed]) -> Result<Sorted> {
             group.iter().map(|routed| Column::new(routed.batch.column(index).clone())).collect();
         let column =
             share_or_join(&columns.iter().map(|c| (c, 0..c.array.len())).collect::<Vec<_>>())?;
-        order.as_ref().map_or(Ok(column.clone()), |order| permute(&column, order)).map(Column::new)
+        let column = Column::new(column);
+        match &order {
+            Some(order) => permute(&column, order).map(Column::new),
+            None => Ok(column),
+        }
     });
     let columns: Vec<Column> = sorted.collect::<Result<_>>()?;
 
