@@ -12,6 +12,7 @@ mod function;
 mod names;
 mod overflow;
 mod plan;
+mod pool;
 mod rest;
 mod running;
 mod saved;

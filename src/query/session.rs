@@ -8,9 +8,6 @@ use chrono::{DateTime, SubsecRound};
 use datafusion::common::internal_err;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::memory_pool::{
-    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::functions::datetime;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -21,6 +18,7 @@ use datafusion::logical_expr::{
 use datafusion::prelude::{Expr, SessionConfig, SessionContext};
 
 use super::overflow::CheckOverflow;
+use super::pool::Pool;
 use crate::Result;
 use crate::clock::Clock;
 
@@ -34,7 +32,7 @@ pub(crate) fn session_context(memory: u64, threads: usize) -> Result<SessionCont
     let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
     *reserve = (*reserve).min(memory / threads / 8);
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(Pool(FairSpillPool::new(memory))))
+        .with_memory_pool(Arc::new(Pool::new(memory, threads)))
         .with_max_temp_directory_size(u64::MAX)
         .build_arc()?;
     let state = SessionStateBuilder::new()
@@ -46,57 +44,6 @@ pub(crate) fn session_context(memory: u64, threads: usize) -> Result<SessionCont
     let context = SessionContext::new_with_state(state);
     register_present(&context, None);
     Ok(context)
-}
-
-/// Shares memory fairly, but gives each operator room for a few batches. With less it could not
-/// even spill, and would fail.
-#[derive(Debug)]
-struct Pool(FairSpillPool);
-
-const LEAST_SHARE: usize = 4 << 20;
-
-impl std::fmt::Display for Pool {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl MemoryPool for Pool {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn register(&self, consumer: &MemoryConsumer) {
-        self.0.register(consumer);
-    }
-
-    fn unregister(&self, consumer: &MemoryConsumer) {
-        self.0.unregister(consumer);
-    }
-
-    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.0.grow(reservation, additional);
-    }
-
-    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        self.0.shrink(reservation, shrink);
-    }
-
-    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> DfResult<()> {
-        if reservation.size().saturating_add(additional) > LEAST_SHARE {
-            return self.0.try_grow(reservation, additional);
-        }
-        self.0.grow(reservation, additional);
-        Ok(())
-    }
-
-    fn reserved(&self) -> usize {
-        self.0.reserved()
-    }
-
-    fn memory_limit(&self) -> MemoryLimit {
-        self.0.memory_limit()
-    }
 }
 
 /// Registers `now()` and its kin. With a clock they follow it, as a query that never ends needs.

@@ -238,7 +238,7 @@ fn sorts_joins_limits_and_subqueries_see_the_whole_input() {
 }
 
 #[test]
-fn sorts_and_aggregates_spill_and_a_large_join_merges() {
+fn sorts_aggregates_and_joins_spill() {
     let line = |n: u64| format!("{},{:0100}\n", n * 7919 % 150_001, n);
     let scratch = with(&(1..=150_000).fold("n,text\n".to_owned(), |text, n| text + &line(n)));
     let small = ["--memory", "24MiB", "--threads", "2"];
@@ -253,9 +253,7 @@ fn sorts_and_aggregates_spill_and_a_large_join_merges() {
     let sql = "SELECT count(*) AS n FROM (SELECT text, max(n) FROM input GROUP BY text)";
     assert_eq!(scratch.succeeds(&printing(sql, &small)).stdout, "n\n150000\n");
     let sql = "SELECT count(*) AS n FROM input a JOIN input b USING (text) WHERE a.n = b.n";
-    // The input is over a sixteenth of this, which is where joins start to sort and merge.
-    let ample = ["--memory", "240MiB", "--threads", "2"];
-    assert_eq!(scratch.succeeds(&printing(sql, &ample)).stdout, "n\n150000\n");
+    assert_eq!(scratch.succeeds(&printing(sql, &small)).stdout, "n\n150000\n");
 }
 
 #[test]
