@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{SortColumn, cast, lexsort_to_indices, take, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
+use datafusion::common::float_semantics::normalize_floats;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{ExprSchemable, GroupsAccumulator};
@@ -113,7 +114,9 @@ impl Keys {
     }
 
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        conform(evaluate_all(&self.exprs, batch)?, &self.types)
+        // Keys are compared by their bytes, and in SQL -0.0 equals 0.0.
+        let keys = evaluate_all(&self.exprs, batch)?.iter().map(normalize_floats).collect();
+        conform(keys, &self.types)
     }
 }
 

@@ -238,6 +238,12 @@ fn sorts_joins_limits_and_subqueries_see_the_whole_input() {
 }
 
 #[test]
+fn a_running_total_takes_both_zeros_for_one_key() {
+    let sql = "SELECT sum(n) OVER (PARTITION BY CAST(k AS DOUBLE) * 0 ROWS UNBOUNDED PRECEDING) FROM input";
+    answers("k,n\n1,1\n-1,2\n", &[(sql, "sum_n / 1 / 3")]);
+}
+
+#[test]
 fn sorts_aggregates_and_joins_spill() {
     let line = |n: u64| format!("{},{:0100}\n", n * 7919 % 150_001, n);
     let scratch = with(&(1..=150_000).fold("n,text\n".to_owned(), |text, n| text + &line(n)));
