@@ -1,6 +1,6 @@
 //! `partwise sql`: runs statements in turn and prints their results.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
 use arrow::array::RecordBatch;
 use arrow::util::pretty::pretty_format_batches_with_schema;
@@ -20,7 +20,7 @@ const ROWS_PER_TABLE: usize = 10_000;
 /// Runs statements that are separated by `;`, in a new session that has partwise's tables.
 ///
 /// Results go to `out` as CSV, or as tables for a terminal. Nothing runs unless all statements
-/// parse, and the first one that fails ends the run.
+/// parse, and the first one that fails ends the run. A closed pipe only cuts results short.
 pub async fn run_sql(statements: &str, out: &mut (dyn Write + Send), as_table: bool) -> Result<()> {
     run_boxed(statements, out, as_table).await
 }
@@ -56,7 +56,7 @@ async fn run_all(statements: &str, out: &mut (dyn Write + Send), as_table: bool)
             _ => error.context(format_args!("statement {} of {count}", index + 1)),
         })?;
     }
-    Ok(out.flush()?)
+    Ok(())
 }
 
 async fn execute(
@@ -74,10 +74,10 @@ async fn print_csv(
     let printer = Printer::new(&SinkOptions::default().format, &rows.schema())?;
     // A statement that fails at once prints no header.
     let mut next = rows.try_next().await?;
-    out.write_all(&printer.header())?;
-    while let Some(batch) = next {
-        out.write_all(&printer.rows(&batch)?)?;
-        out.flush()?;
+    print(out, &printer.header())?;
+    while let Some(batch) = next
+        && print(out, &printer.rows(&batch)?)?
+    {
         next = rows.try_next().await?;
     }
     Ok(())
@@ -87,13 +87,26 @@ async fn print_tables(
     mut rows: SendableRecordBatchStream,
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
-    let mut page: Vec<RecordBatch> = Vec::new();
+    let schema = rows.schema();
+    let mut print_page = |page: &[RecordBatch]| -> Result<bool> {
+        let table = pretty_format_batches_with_schema(schema.clone(), page)?;
+        print(out, format!("{table}\n").as_bytes())
+    };
+    let mut page = Vec::new();
     while let Some(batch) = rows.try_next().await? {
-        if page.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROWS_PER_TABLE {
-            writeln!(out, "{}", pretty_format_batches_with_schema(rows.schema(), &page)?)?;
-            page.clear();
+        let is_full = page.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROWS_PER_TABLE;
+        if is_full && !print_page(&std::mem::take(&mut page))? {
+            return Ok(());
         }
         page.push(batch);
     }
-    Ok(writeln!(out, "{}", pretty_format_batches_with_schema(rows.schema(), &page)?)?)
+    print_page(&page).map(drop)
+}
+
+/// Returns whether anyone still reads. A reader that has had enough, like `head`, is no error.
+fn print(out: &mut (dyn Write + Send), bytes: &[u8]) -> Result<bool> {
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
 }

@@ -1,5 +1,7 @@
 //! `partwise sql`.
 
+use std::process::Stdio;
+
 use crate::support::{Scratch, rows};
 
 const OUT: &str = "CREATE EXTERNAL TABLE t STORED AS PARTWISE LOCATION 'out'";
@@ -41,6 +43,20 @@ fn a_failure_names_its_statement_and_ends_the_script() {
     scratch.fails(&["sql", &format!("{create}; INSERT INTO t VALUES (1); SELEC 1")], 2, &["SELEC"]);
     scratch.fails(&["sql", OUT], 2, &["list the columns"]);
     assert_eq!(rows(&scratch.path("out")), [""; 0]);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_result_and_the_script_goes_on() {
+    let scratch = Scratch::new();
+    let statements = "SELECT * FROM range(1000000000000);
+        CREATE EXTERNAL TABLE t (n BIGINT) STORED AS PARTWISE LOCATION 'out';
+        INSERT INTO t VALUES (1)";
+    let mut command = scratch.command(&["sql", statements]);
+    let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(process.stdout.take());
+    let output = process.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+    assert_eq!(rows(&scratch.path("out")), ["1"]);
 }
 
 #[test]
