@@ -18,7 +18,6 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::{Buf, Bytes};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileGroup;
-use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -28,23 +27,18 @@ use futures::stream::BoxStream;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 
+use super::scan::Parts;
 use crate::catalog::{Storage, TableLayout};
 use crate::checkpoint::State;
-use crate::sink::FileSink;
 use crate::source::{InputFormat, InputOptions, Next, Source, StdinSource};
 use crate::{Error, Result};
 
-pub(super) fn scan(
-    sink: &FileSink,
-    stored: &TableLayout,
-    columns: TableSchema,
-    projection: Vec<usize>,
-    groups: Vec<FileGroup>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn scan(parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {
+    let Parts { sink, stored, columns, projection, groups } = parts;
     let schema = Arc::new(columns.table_schema().project(&projection)?);
     let reader = Arc::new(PartReader {
         objects: sink.store().objects().clone(),
-        options: input_options(stored, &sink.options().format.csv.encoding)?,
+        options: input_options(&stored, &sink.options().format.csv.encoding)?,
         named_columns: matches!(stored.storage, Storage::Json | Storage::Csv { header: true, .. })
             .then(|| stored.columns.clone()),
         stored_columns: columns.file_schema().fields().len(),

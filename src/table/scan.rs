@@ -25,6 +25,17 @@ use crate::Result;
 use crate::catalog::{Storage, TableLayout};
 use crate::sink::{FileSink, is_part_name};
 
+/// The parts that a query reads, and what it wants of them.
+pub(super) struct Parts<'a> {
+    pub sink: &'a FileSink,
+    pub stored: TableLayout,
+    pub columns: TableSchema,
+    /// Indices into `columns`.
+    pub projection: Vec<usize>,
+    /// The parts of each partition of the scan.
+    pub groups: Vec<FileGroup>,
+}
+
 pub(super) async fn plan(
     state: &dyn Session,
     sink: &FileSink,
@@ -60,9 +71,10 @@ pub(super) async fn plan(
         .build();
     let place = |index: &usize| columns.table_schema().index_of(spelt.field(*index).name());
     let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
-    let scan = match stored.storage {
-        Storage::Parquet => scan_parquet(state, sink, &stored, columns, places, groups)?,
-        _ => rows::scan(sink, &stored, columns, places, groups)?,
+    let parts = Parts { sink, stored, columns, projection: places, groups };
+    let scan = match parts.stored.storage {
+        Storage::Parquet => scan_parquet(state, parts)?,
+        _ => rows::scan(parts)?,
     };
     let named = projection.iter().enumerate().map(|(place, index)| {
         let column: Arc<dyn PhysicalExpr> =
@@ -72,14 +84,8 @@ pub(super) async fn plan(
     Ok(Arc::new(ProjectionExec::try_new(named, scan)?))
 }
 
-fn scan_parquet(
-    state: &dyn Session,
-    sink: &FileSink,
-    stored: &TableLayout,
-    columns: TableSchema,
-    projection: Vec<usize>,
-    groups: Vec<FileGroup>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+fn scan_parquet(state: &dyn Session, parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {
+    let Parts { sink, stored, columns, projection, groups } = parts;
     let mut options = state.table_options().parquet.clone();
     // INT96 is otherwise read as nanoseconds, which wrap around outside the years 1677 to 2262.
     let has_nanoseconds = stored

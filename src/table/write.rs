@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::checkpoint::State;
-use crate::clock::Micros;
+use crate::clock::{Micros, micros};
 use crate::partition::TIME_COLUMN;
 use crate::sink::{Checkpoint, CheckpointKind, FileSink, Session, Writer};
 use crate::{Error, Result, options};
@@ -169,7 +169,7 @@ impl Run {
 
     /// It is read before the cut, so every row that raised it is in the checkpoint.
     fn watermark(&self) -> Option<Micros> {
-        let delay = Micros::try_from(self.insert.pace.max_delay.as_micros()).unwrap_or(Micros::MAX);
+        let delay = micros(self.insert.pace.max_delay);
         // One row from the far future must not complete every partition.
         let latest = self.latest.load(Ordering::Acquire).min(self.insert.sink.clock().now());
         (latest > Micros::MIN).then(|| latest.saturating_sub(delay))
