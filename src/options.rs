@@ -65,6 +65,11 @@ pub(crate) fn character(text: &str) -> Result<u8, String> {
     }
 }
 
+/// Whether `text` could name a setting, a bucket or a topic.
+pub(crate) fn is_plain_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
 /// A `KEY=VALUE` for a store or a broker. The value may be a secret, so it never prints.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Setting {

@@ -149,7 +149,7 @@ pub(super) fn level(column: &str, array: &ArrayRef, zone: Tz) -> Result<Level> {
         name.push_str(&prefix);
         push_escaped(&mut name, if value.is_empty() { NULL_VALUE } else { &value });
         if name.len() > MAX_NAME_BYTES {
-            return Err(too_long("the partition directory", &name, MAX_NAME_BYTES));
+            return Err(too_long(&name, MAX_NAME_BYTES));
         }
         Ok(name)
     };

@@ -161,7 +161,7 @@ impl Router {
         let mut directories = Vec::with_capacity(names.len());
         for (path, first) in names.into_iter().zip(&codes.firsts) {
             if path.len() > MAX_DIRECTORY_BYTES {
-                return Err(too_long("the partition directory", &path, MAX_DIRECTORY_BYTES));
+                return Err(too_long(&path, MAX_DIRECTORY_BYTES));
             }
             let at = instants.as_ref().map(|instants| instants[*first as usize]);
             let time = at.map(|at| RowTime { at, is_arrival: times.is_none() });
@@ -204,7 +204,7 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 fn check_directory(path: &str) -> Result<()> {
     for name in path.split('/').filter(|_| !path.is_empty()) {
         if name.len() > MAX_NAME_BYTES {
-            return Err(too_long("the partition directory", name, MAX_NAME_BYTES));
+            return Err(too_long(name, MAX_NAME_BYTES));
         }
         if name.is_empty() || is_hidden(name) || name.contains(|c: char| c.is_ascii_control()) {
             return Err(Error::bad_input(format!("{path:?} cannot be a partition directory"))
@@ -216,9 +216,11 @@ fn check_directory(path: &str) -> Result<()> {
     Ok(())
 }
 
-fn too_long(what: &str, name: &str, limit: usize) -> Error {
+fn too_long(name: &str, limit: usize) -> Error {
     let start: String = name.chars().take(40).collect();
     let len = name.len();
-    Error::bad_input(format!("{what} {start:?}... takes {len} bytes, and the limit is {limit}"))
+    let problem =
+        format!("the partition directory {start:?}... takes {len} bytes, and the limit is {limit}");
+    Error::bad_input(problem)
         .with_help("partition by a shorter value, such as left(x, 50) or md5(x) in --sql")
 }

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
-use crate::options::Setting;
+use crate::options::{Setting, is_plain_name};
 use crate::{Error, Result};
 
 /// An offset for each of some partitions of one topic.
@@ -80,7 +80,7 @@ impl Cluster {
 
 /// Refuses a setting without showing its value, which librdkafka's own refusal would.
 fn check(Setting { key, value }: &Setting) -> Result<()> {
-    if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+    if !is_plain_name(key) {
         return Err(Error::bad_config("a Kafka option is not of the form KEY=VALUE"));
     }
     let name = key.trim_start_matches("topic.");

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{self, Setting};
+use crate::options::{self, Setting, is_plain_name};
 use crate::{Error, Result};
 
 /// Where and how topics are read.
@@ -89,11 +90,8 @@ impl FromStr for KafkaStart {
             ("group", _) => return Ok(Self::Group),
             (_, Ok(seconds @ 0..=MOST_SECONDS)) => Some(seconds * 1000),
             (_, Ok(milliseconds)) => Some(milliseconds),
-            _ => arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, text)
-                .or_else(|_| {
-                    let whole = format!("{text}:00");
-                    arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, &whole)
-                })
+            _ => string_to_datetime(&chrono::Utc, text)
+                .or_else(|_| string_to_datetime(&chrono::Utc, &format!("{text}:00")))
                 .ok()
                 .map(|time| time.timestamp_millis()),
         };
@@ -156,8 +154,7 @@ pub(super) fn parse_url(url: &str) -> Result<(String, Vec<String>)> {
     let mut topics: Vec<String> = topics.split(',').map(|topic| topic.trim().into()).collect();
     topics.sort();
     topics.dedup();
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if brokers.is_empty() || topics.iter().any(|t| t.is_empty() || !t.chars().all(is_legal)) {
+    if brokers.is_empty() || !topics.iter().all(|topic| is_plain_name(topic)) {
         return Err(Error::bad_config("the kafka:// URL does not name brokers and topics")
             .with_help("write it as kafka://HOST:PORT[,HOST:PORT]/TOPIC[,TOPIC]"));
     }

@@ -15,7 +15,7 @@ use object_store::{BackoffConfig, ClientOptions, CredentialProvider, ObjectStore
 
 use super::aws_profile::Profile;
 use super::discreet::{Discreet, Secrets, carry};
-use crate::options::Setting;
+use crate::options::{Setting, is_plain_name};
 use crate::{Error, Result};
 
 pub(super) type Environment = BTreeMap<String, String>;
@@ -251,8 +251,7 @@ fn azure_config(settings: &[Setting], environment: &Environment) -> Config<Azure
 }
 
 fn bucket_name(bucket: &str) -> Result<&str> {
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    match !bucket.is_empty() && bucket.chars().all(is_legal) {
+    match is_plain_name(bucket) {
         true => Ok(bucket),
         false => Err(Error::bad_config(format!("{bucket:?} is not a bucket's name"))
             .with_help("a server's address goes in --store-option endpoint=https://HOST:PORT")),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
-use crate::options::Setting;
+use crate::options::{Setting, is_plain_name};
 use crate::{Error, Result};
 
 /// The store that a URL such as `s3://bucket/a b/c` names, and the path within it, taken literally.
@@ -74,7 +74,7 @@ fn split(url: &str) -> Result<(String, &str, &str)> {
 
 /// Refuses a setting that no store knows, without showing its value.
 fn check(Setting { key, .. }: &Setting) -> Result<()> {
-    if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+    if !is_plain_name(key) {
         return Err(Error::bad_config("a store option is not of the form KEY=VALUE"));
     }
     let is_of_a_connector = ["fs.s3", "fs.gs", "fs.azure"].iter().any(|p| key.starts_with(p));
