@@ -1,11 +1,13 @@
 //! `partwise run`.
 
 use bytesize::ByteSize;
+use futures::StreamExt;
 use partwise::job::{DryRun, Job, JobHandle, JobSummary, Outcome};
 use partwise::metrics::{counted, describe_windows};
 use partwise::partition::TimeBuckets;
 use partwise::sink::{FileSink, Mode};
 use partwise::{Error, Result};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::flags::Run;
 use crate::{print, progress};
@@ -43,23 +45,13 @@ pub async fn run(
 
 /// The first signal stops the job cleanly. A second ends the process at once, which is safe too.
 fn stop_on_signal(handle: JobHandle) -> Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        futures::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
-            std::task::Poll::Pending => terminate.poll_recv(context),
-            ready => ready,
-        })
-    };
-    #[cfg(windows)]
-    let mut signals = {
-        let mut interrupt = tokio::signal::windows::ctrl_c()?;
-        futures::stream::poll_fn(move |context| interrupt.poll_recv(context))
-    };
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signals = futures::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
+        std::task::Poll::Pending => terminate.poll_recv(context),
+        ready => ready,
+    });
     Ok(async move {
-        use futures::StreamExt;
         signals.next().await;
         handle.stop();
         // `timeout` and some shells send one signal twice: to the process and to its group.
