@@ -4,6 +4,7 @@ mod flags;
 mod inspect;
 mod progress;
 mod run;
+mod schema;
 
 use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(flags) => run::run(*flags).await,
-        Command::Schema(flags) => inspect::schema(*flags).await,
+        Command::Schema(flags) => schema::schema(*flags).await,
         Command::Sql(flags) => sql(flags).await,
         Command::Status(flags) => inspect::status(flags).await,
         Command::Ddl(flags) => inspect::ddl(flags).await,
