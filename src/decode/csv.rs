@@ -15,6 +15,7 @@ pub(super) struct Dialect {
     pub line_end: u8,
     /// Whether spaces follow each delimiter, and are no part of the next field.
     pub is_padded: bool,
+    pub keeps_blank_rows: bool,
 }
 
 /// Where a record stops.
@@ -146,7 +147,8 @@ impl Dialect {
 
     /// Whether a record has only separators and spaces, as an empty row of a spreadsheet does.
     pub fn is_blank(self, record: &[u8]) -> bool {
-        record.iter().all(|&byte| byte == self.delimiter || byte.is_ascii_whitespace())
+        let is_filler = |&byte: &u8| byte == self.delimiter || byte.is_ascii_whitespace();
+        !self.keeps_blank_rows && record.iter().all(is_filler)
     }
 
     /// A field's text, and whether it was quoted. With a stray quote, it stays as it was typed.

@@ -23,6 +23,9 @@ pub(crate) struct Layout {
     pub(super) empty_columns: usize,
     /// Whether each span is one record, whatever line ends it holds.
     pub messages: bool,
+    /// Whether a row of only delimiters and spaces is data. Such an input is never checkpointed.
+    #[serde(skip)]
+    pub(super) keeps_blank_rows: bool,
 }
 
 impl Default for Layout {
@@ -42,6 +45,7 @@ impl Layout {
             columns: Vec::new(),
             empty_columns: 0,
             messages: false,
+            keeps_blank_rows: false,
         }
     }
 
@@ -80,6 +84,7 @@ impl Layout {
             delimiter,
             line_end: self.line_end(),
             is_padded: self.padded && delimiter != b' ',
+            keeps_blank_rows: self.keeps_blank_rows,
         }
     }
 

@@ -25,6 +25,10 @@ pub struct InputOptions {
     #[arg(long)]
     pub no_header: bool,
 
+    /// Whether partwise wrote the input, so that every row and every space in it is data.
+    #[arg(skip)]
+    pub(crate) is_own_part: bool,
+
     /// Keep watching for new files and appended lines
     #[arg(long)]
     pub follow: bool,

@@ -66,8 +66,10 @@ pub(crate) fn sniff(
         let Some(at) = memchr::memchr(line_end, &bytes[start..]) else { return Ok(None) };
         start += at + 1;
     }
-    let text = bytes[start..].trim_ascii_start();
-    if start == bytes.len() || (text.is_empty() && format != Some(InputFormat::Text)) {
+    let (text, keeps_blank_rows) = (bytes[start..].trim_ascii_start(), options.is_own_part);
+    if start == bytes.len()
+        || (text.is_empty() && format != Some(InputFormat::Text) && !keeps_blank_rows)
+    {
         return Ok(None);
     }
     if text.iter().take(64).filter(|&&byte| byte == 0).count() * 4 > text.len().min(64) {
@@ -76,7 +78,7 @@ pub(crate) fn sniff(
     }
     let is_json = text.starts_with(b"{") && text[1..].trim_ascii_start().starts_with(b"\"");
     let format = format.unwrap_or(if is_json { InputFormat::Json } else { InputFormat::Csv });
-    let layout = Layout { line_end: line_end.into(), ..Layout::new(format) };
+    let layout = Layout { line_end: line_end.into(), keeps_blank_rows, ..Layout::new(format) };
     let mut head = Head { layout, length: start, notices: Vec::new() };
     match format {
         InputFormat::Csv if !sniff_csv(bytes, is_all, options, &mut head)? => return Ok(None),
@@ -180,7 +182,8 @@ fn choose_delimiter(bytes: &[u8], start: usize, options: &InputOptions, line_end
     let sampled = &bytes[start..bytes.len().min(start + SAMPLE_BYTES)];
     let fit = |(rank, &delimiter): (usize, &u8)| {
         memchr::memchr(delimiter, sampled)?;
-        let rows = sample(bytes, start, Dialect { delimiter, line_end, is_padded: false }, 50);
+        let dialect = Dialect { delimiter, line_end, is_padded: false, keeps_blank_rows: false };
+        let rows = sample(bytes, start, dialect, 50);
         let rows = &rows[if options.no_header { 0 } else { header_index(&rows) }..];
         let width = rows.first()?.cells.len();
         let agreeing = rows.iter().filter(|row| row.cells.len() == width).count();
@@ -228,7 +231,10 @@ fn sniff_csv(bytes: &[u8], is_all: bool, options: &InputOptions, head: &mut Head
     }
     let first = &rows[index];
     let is_spaced = |row: &Row| row.spaced > 0 && row.spaced + 1 >= row.filled;
-    if is_spaced(first) && (!options.no_header || rows.iter().all(is_spaced)) {
+    if !options.is_own_part
+        && is_spaced(first)
+        && (!options.no_header || rows.iter().all(is_spaced))
+    {
         layout.padded = true;
         rows = sample(bytes, first.start, layout.dialect(), SAMPLE_ROWS);
     } else {

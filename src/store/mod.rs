@@ -284,7 +284,8 @@ pub(crate) fn local_path(location: &str) -> Option<&LocalPath> {
     }
 }
 
-fn without_password(url: &str) -> String {
+/// A URL with no password, which must reach neither messages nor checkpoints.
+pub(crate) fn without_password(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let authority = rest.split('/').next().unwrap_or_default();
     let rest = match authority.rsplit_once('@') {

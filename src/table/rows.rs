@@ -60,7 +60,7 @@ fn input_options(stored: &TableLayout, encoding: &str) -> Result<InputOptions> {
     options.input_format = Some(match &stored.storage {
         Storage::Csv { delimiter, quote: b'"', header, null } => {
             (options.delimiter, options.skip_rows) = (Some(*delimiter), Some(0));
-            options.no_header = !header;
+            (options.no_header, options.is_own_part) = (!header, true);
             options.null.extend((!null.is_empty()).then(|| null.clone()));
             InputFormat::Csv
         }

@@ -12,6 +12,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::file::{Found, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
+use crate::store::{local_path, without_password};
 use crate::{Error, Result};
 
 type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -101,14 +102,6 @@ impl Choice {
     }
 }
 
-fn local_path(input: &str) -> Option<PathBuf> {
-    match input.split_once("://") {
-        Some(("file", path)) => Some(path.into()),
-        Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => None,
-        _ => Some(input.into()),
-    }
-}
-
 /// The canonical form of a path whose last parts may not exist yet.
 fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
@@ -127,11 +120,11 @@ impl Lister {
     /// it is read, so that it can be watched with no gap.
     pub fn list(&self, must_match: bool, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
         let outputs = self.outputs.iter().filter_map(|output| local_path(output));
-        let outputs: Arc<[_]> = outputs.map(|output| resolve(&output)).collect();
+        let outputs: Arc<[_]> = outputs.map(|output| resolve(output)).collect();
         let mut all = Vec::new();
         for input in &self.inputs {
             let mut found = match local_path(input) {
-                Some(path) => self.list_disk(&path, outputs.clone(), visit)?,
+                Some(path) => self.list_disk(path, outputs.clone(), visit)?,
                 None => self.list_store(input)?,
             };
             if must_match && found.is_empty() {
@@ -263,7 +256,7 @@ impl Lister {
             Ok::<_, Error>(objects)
         })?;
         let outputs = self.outputs.iter().filter(|output| local_path(output).is_none());
-        let outputs: Vec<_> = outputs.map(|url| PathBuf::from(without_user(url))).collect();
+        let outputs: Vec<_> = outputs.map(|url| PathBuf::from(without_password(url))).collect();
         let is_wanted = |file: &Found| {
             !is_output(Path::new(&file.key), &outputs) && self.filters.iter().all(|f| f(&file.name))
         };
@@ -291,15 +284,7 @@ impl Lister {
     }
 }
 
-/// A URL without any password, which must reach neither messages nor checkpoints.
-fn without_user(url: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    let host_end = rest.find('/').unwrap_or(rest.len());
-    let secret = rest[..host_end].rfind('@').filter(|&at| rest[..at].contains(':'));
-    format!("{scheme}://{}", &rest[secret.map_or(0, |at| at + 1)..])
-}
-
 /// The scheme and the bucket or host.
 fn authority(url: &str) -> String {
-    without_user(url).splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+    without_password(url).splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
 }
