@@ -39,6 +39,8 @@ pub mod decode;
 mod dictionary;
 mod error;
 pub mod format;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 #[cfg(feature = "datafusion")]
 pub mod job;
 mod memory;

@@ -1,6 +1,3 @@
-//! Entries of the checkpoint log.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    partwise::checkpoint::fuzz_decode(bytes);
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| partwise::fuzz::checkpoint(bytes));

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 pub use ddl::ddl;
 pub use metastore::Metastore;
+#[cfg(any(fuzzing, test))]
+pub(crate) use thrift::read_reply;
 
 /// What an output stores, where, and how.
 #[derive(Clone, Debug)]

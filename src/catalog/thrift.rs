@@ -230,6 +230,11 @@ impl Reply {
     }
 }
 
+#[cfg(any(fuzzing, test))]
+pub(crate) fn read_reply(bytes: &[u8]) {
+    let _ = Reply::read(bytes);
+}
+
 /// Calls a method with its arguments, which are numbered from 1.
 pub(super) async fn call(
     stream: &mut TcpStream,

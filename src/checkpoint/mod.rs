@@ -8,15 +8,6 @@ pub(crate) use self::log::Log;
 pub use self::state::State;
 pub(crate) use self::state::{SIDE_FILES, SavedState, StoredState};
 
-/// Decodes any bytes as a log entry and its state, for fuzzing.
-#[doc(hidden)]
-pub fn fuzz_decode(bytes: &[u8]) {
-    let _ = envelope::open::<serde_json::Value>(bytes);
-    if let Ok(stored) = serde_json::from_slice::<StoredState>(bytes) {
-        stored.values().for_each(|value| drop(value.inline()));
-    }
-}
-
 /// The name of a file that belongs to the attempt with this epoch.
 pub(crate) fn with_epoch(name: &str, epoch: u64) -> String {
     format!("{name}.{epoch}")

@@ -43,7 +43,7 @@ impl StoredValue {
         }
     }
 
-    pub(super) fn inline(&self) -> Option<Bytes> {
+    pub fn inline(&self) -> Option<Bytes> {
         match self {
             Self::Text(text) => Some(text.clone().into()),
             Self::Base64(text) => STANDARD.decode(text).ok().map(Bytes::from),

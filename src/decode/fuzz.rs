@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Block, Decoder, InputFormat, InputOptions, Table, full_schema, sniff};
+use super::{Block, Decoder, InputFormat, InputOptions, Table, sniff};
 
 /// Reads any bytes as a file, and panics only on a fault of the decoder.
 ///
 /// The first byte chooses options, and with some of them the first line is `--schema`.
-#[doc(hidden)]
-pub fn fuzz_decode(format: InputFormat, bytes: &[u8]) {
+pub(crate) fn read(format: InputFormat, bytes: &[u8]) {
     static DEFAULTS: std::sync::LazyLock<InputOptions> = std::sync::LazyLock::new(Default::default);
     let [flags, bytes @ ..] = bytes else { return };
     let flag = |bit: u8| flags >> bit & 1 == 1;
@@ -40,12 +39,17 @@ pub fn fuzz_decode(format: InputFormat, bytes: &[u8]) {
     }
     let _ = table.conclude();
     Table::new(&options, Some(&table.save())).expect("saved columns can be read");
-    let all: Vec<_> = (0..full_schema(&table).fields().len()).collect();
+    let all: Vec<_> = (0..table.len()).collect();
     let decoder = Decoder::new(Arc::new(table), layout);
     let [whole, front, back] = [whole, front, back].map(|block| {
         let rows = decoder.decode(&block, &all).expect("only rows can be bad");
         let decoded = decoder.explain(&block, rows).0;
-        (decoded.batch.num_rows(), decoded.bad_rows.len())
+        (decoded.batch, decoded.bad_rows.len())
     });
-    assert_eq!(whole, (front.0 + back.0, front.1 + back.1), "a cut changed the rows");
+    if all.is_empty() {
+        return;
+    }
+    // A cut also changes which values are read in groups, and which by the vector scan.
+    let joined = arrow::compute::concat_batches(&whole.0.schema(), [&front.0, &back.0]);
+    assert_eq!(whole, (joined.expect("one schema"), front.1 + back.1), "a cut changed the rows");
 }

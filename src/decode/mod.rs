@@ -12,7 +12,8 @@ mod csv;
 mod declared;
 mod decoder;
 mod fill;
-mod fuzz;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 mod infer;
 mod json;
 mod lanes;
@@ -35,7 +36,6 @@ mod time;
 
 pub(crate) use block::{BLOCK_BYTES, Block, Buffer, Span, count_lines};
 pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
-pub use fuzz::fuzz_decode;
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
 pub(crate) use messages::{MessageDecoder, Messages};

@@ -19,6 +19,8 @@ mod status;
 mod two_phase;
 mod write;
 
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::commit::read_entry;
 pub use self::commit::{Checkpoint, CheckpointKind, Opening, Phase, Summary};
 pub use self::file_sink::{FileSink, SinkStats};
 pub use self::options::{Mode, SinkOptions};

@@ -70,5 +70,6 @@ fn a_state_of_an_unknown_format_is_refused_and_left_alone() {
 #[test]
 fn a_committable_of_format_1_opens() {
     let bytes = fs::read(fixture("format-1/committable")).unwrap();
-    assert_eq!(Committable::from_bytes(&bytes).unwrap().rows(), 1);
+    let committable = Committable::from_bytes(&bytes).unwrap();
+    assert_eq!((committable.rows(), committable.to_bytes()), (1, bytes.into()));
 }

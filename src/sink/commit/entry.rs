@@ -207,3 +207,14 @@ impl Loaded {
         }
     }
 }
+
+/// Decodes an entry and its saved columns, and returns the committed state that is not in side files.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn read_entry(bytes: &[u8]) -> Option<crate::checkpoint::State> {
+    let binding = crate::checkpoint::envelope::open::<Entry>(bytes).ok()?.committed?;
+    let inline =
+        binding.state.iter().filter_map(|(key, value)| Some((key.clone(), value.inline()?)));
+    let state = inline.collect();
+    let _ = super::layout(&binding, &state, "output");
+    Some(state)
+}

@@ -22,6 +22,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use self::complete::Registrar;
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::entry::read_entry;
 use self::entry::{Binding, Draft, Shape};
 pub(super) use self::entry::{Entry, Loaded};
 pub use self::entry::{Phase, Summary};

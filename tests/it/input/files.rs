@@ -168,15 +168,6 @@ fn a_truncated_gzip_file_is_an_error() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
-    let header: Vec<_> = (0..10_001).map(|n| format!("c{n}")).collect();
-    fails(&with_file("a.csv", header.join(",")), &[], &["limit of 10,000"]);
-    let deep = format!("{{\"a\":1}}\n{{\"a\":{}{}}}\n", "[".repeat(200), "]".repeat(200));
-    fails(&with_file("a.jsonl", deep), &[], &["line 2", "limit of 128"]);
-    fails(&with_file("a.jsonl", vec![b'x'; 129 << 20]), &[], &["line 1", "limit of 128 MiB"]);
-}
-
-#[test]
 fn json_keeps_nested_values_and_mixed_ones_as_text() {
     let lines = r#"{"id":1,"at":"2026-04-25T01:02:03+02:00","o":{"l":[1,2.5]},"m":1}
         {"m":{"a":"\u00e9"},"o":{"s":"\u00e9\n"},"ID":2}"#;

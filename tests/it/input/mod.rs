@@ -2,6 +2,7 @@
 
 mod again;
 mod files;
+mod limits;
 mod streams;
 
 use std::io::Write;

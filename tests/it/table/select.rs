@@ -94,6 +94,21 @@ async fn every_format_reads_back_what_was_inserted() {
 }
 
 #[tokio::test]
+async fn csv_rows_of_only_nulls_or_spaces_read_back() {
+    for header in [true, false] {
+        let options = format!("OPTIONS (format 'csv', output_header {header})");
+        let sql = Sql::with_table("(n INT, w STRING)", &options).await;
+        sql.run("INSERT INTO t VALUES (NULL, NULL), (NULL, ' ')").await;
+        sql.run("INSERT INTO t VALUES (1, ' a')").await;
+        let query = "SELECT n, length(w) FROM t ORDER BY 1, 2";
+        assert_eq!(sql.run(query).await, ["1|2", "NULL|1", "NULL|NULL"], "header {header}");
+        let sql = Sql::with_table("(w STRING)", &options).await;
+        sql.run("INSERT INTO t VALUES (' ')").await;
+        assert_eq!(sql.run("SELECT length(w) FROM t").await, ["1"], "header {header}");
+    }
+}
+
+#[tokio::test]
 async fn text_parts_read_back() {
     let sql = Sql::with_table("(word STRING)", "OPTIONS (format 'text')").await;
     sql.run("INSERT INTO t VALUES ('a,\"b'), ('007')").await;
