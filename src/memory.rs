@@ -59,6 +59,22 @@ pub(crate) struct Extent {
     len: usize,
 }
 
+impl Extent {
+    pub const BYTES: usize = 16;
+
+    /// A form that can itself be spilled. Zeros stand for none.
+    pub fn to_bytes(extent: Option<Self>) -> [u8; Self::BYTES] {
+        extent
+            .map_or(0, |Self { offset, len }| u128::from(offset) << 64 | len as u128)
+            .to_le_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Option<Self> {
+        let number = u128::from_le_bytes(bytes);
+        (number != 0).then_some(Self { offset: (number >> 64) as u64, len: number as u64 as usize })
+    }
+}
+
 impl Spill {
     /// Nothing is created until the first write.
     pub fn new(folder: PathBuf) -> Self {

@@ -107,13 +107,20 @@ impl Table {
     pub fn could_widen(&self, name: &str) -> bool {
         match self.names.find(name.as_bytes()) {
             None => self.options.on_new_column == OnNewColumn::Add,
-            Some(index) => {
-                let column = &self.columns[index];
-                let is_time = matches!(column.kind, Kind::Date | Kind::Timestamp { .. });
-                (index >= self.fixed && !column.declared && column.kind != Kind::Text)
-                    || (is_time && column.date_order.is_none())
-            }
+            Some(index) => self.is_unsettled(index),
         }
+    }
+
+    /// The columns that more inference could change.
+    pub fn unsettled(&self) -> Vec<usize> {
+        (0..self.len()).filter(|index| self.is_unsettled(*index)).collect()
+    }
+
+    fn is_unsettled(&self, index: usize) -> bool {
+        let column = &self.columns[index];
+        let is_time = matches!(column.kind, Kind::Date | Kind::Timestamp { .. });
+        (index >= self.fixed && !column.declared && column.kind != Kind::Text)
+            || (is_time && column.date_order.is_none())
     }
 
     fn takes_new_columns(&self) -> bool {

@@ -158,6 +158,14 @@ impl Format {
         })
     }
 
+    /// About how much memory an open file holds for its footer, after this many blocks.
+    pub fn footer_bytes(&self, blocks: usize) -> usize {
+        match self {
+            Self::Parquet(parquet) if blocks > 0 => (10 << 10) + blocks * parquet.leaves() * 768,
+            _ => 0,
+        }
+    }
+
     /// What takes finished files of this very format apart for a merge, if it has that.
     pub fn splitter(&self) -> Option<Splitter> {
         match self {

@@ -25,19 +25,19 @@ pub(super) enum Piece {
 }
 
 impl Piece {
-    /// Whether the table needs wider types or more columns for this. It costs as much as decoding.
+    /// Whether the table needs wider types or more columns for this.
     fn outgrows(&self, table: &Arc<Table>) -> bool {
-        let all: Vec<_> = (0..table.len()).collect();
+        let unsettled = table.unsettled();
         let outgrows = |part: &Part| {
             let decode =
-                || Decoder::new(table.clone(), part.layout.clone()).decode(&part.block, &all);
-            all.is_empty()
+                || Decoder::new(table.clone(), part.layout.clone()).decode(&part.block, &unsettled);
+            table.len() == 0
                 || table.differs_from(&part.layout)
                 || decode().is_ok_and(|rows| rows.could_widen(table))
         };
         match self {
             Self::Text(parts) => parts.iter().any(outgrows),
-            Self::Parquet(file, _) => all.is_empty() || file.differs_from(table).is_some(),
+            Self::Parquet(file, _) => table.len() == 0 || file.differs_from(table).is_some(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::error::DataFusionError;
@@ -92,11 +93,21 @@ async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
     let sink = FileSink::new(location, sink)?;
     let mut table = match statement.schema.inner() {
         columns if columns.fields().is_empty() => SinkTable::open(sink).await?,
-        columns => SinkTable::new(sink, columns.clone())?,
+        columns => SinkTable::new(sink, with_plain_text(columns))?,
     };
     table.pace = pace;
     table.defaults.clone_from(&statement.column_defaults);
     Ok(event_time.into_iter().fold(table, SinkTable::with_event_time))
+}
+
+/// DataFusion reads `STRING` as a view. The sink stores plain text, so each value of a plain input
+/// would be converted there and back.
+fn with_plain_text(columns: &Schema) -> SchemaRef {
+    let plain = |field: &FieldRef| match field.data_type() {
+        DataType::Utf8View => Arc::new(Field::clone(field).with_data_type(DataType::Utf8)),
+        _ => field.clone(),
+    };
+    Arc::new(Schema::new(columns.fields().iter().map(plain).collect::<Fields>()))
 }
 
 async fn input_table(statement: &CreateExternalTable) -> Result<SourceTable> {

@@ -80,6 +80,10 @@ impl Parquet {
         &self.stored
     }
 
+    pub fn leaves(&self) -> usize {
+        self.descriptor.num_columns()
+    }
+
     pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let columns = batch.columns().iter().zip(self.physical.fields()).map(|(column, field)| {
             let converted = self.types.convert(column, field.data_type());

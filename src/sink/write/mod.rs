@@ -158,8 +158,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether it is time for a checkpoint, because a bulk part has reached `roll_size` or many
-    /// row parts have rolled.
+    /// Whether it is time for a checkpoint, because a bulk part has reached `roll_size`, many row
+    /// parts have rolled, or the open parts' footers take a quarter of the memory.
     pub fn is_full(&self) -> bool {
         self.current().is_full.load(Ordering::Relaxed)
     }

@@ -12,7 +12,7 @@ use super::run::Rows;
 use crate::Result;
 use crate::clock::{Clock, Micros};
 use crate::format::{Assembler, Block};
-use crate::memory::Spill;
+use crate::memory::{Gauge, Share, Spill};
 use crate::partition::Directory;
 use crate::sink::piece::{Bucket, Content, Names, Piece};
 use crate::sink::place::Place;
@@ -22,6 +22,9 @@ use crate::store::{Upload, UploadBudget, join};
 /// Rolled row parts wait on local disk until a checkpoint, so this many bytes of them ask for one.
 const MAX_ROLLED_BYTES: u64 = 1 << 30;
 
+/// Footers may take this much however little memory there is, or parts would be tiny.
+const MIN_FOOTER_BYTES: usize = 16 << 20;
+
 /// What all files of one attempt share.
 #[derive(Debug)]
 pub(in crate::sink) struct Staging {
@@ -29,6 +32,8 @@ pub(in crate::sink) struct Staging {
     names: Names,
     uploads: Arc<UploadBudget>,
     rolled_bytes: AtomicU64,
+    /// What the open files hold for their footers, which only a checkpoint frees.
+    footers: Gauge,
     rows: AtomicU64,
     pub clock: Arc<dyn Clock>,
     stats: Arc<SinkStats>,
@@ -45,6 +50,7 @@ impl Staging {
             names: Names::new(epoch, sink.clock.now()),
             uploads: Arc::new(UploadBudget::new(memory / 8, memory / 4)),
             rolled_bytes: AtomicU64::new(0),
+            footers: Gauge::default(),
             rows: AtomicU64::new(0),
             clock: sink.clock.clone(),
             stats: sink.stats.clone(),
@@ -181,6 +187,9 @@ struct Files {
     next_row_at: Micros,
     open: Option<OpenPart>,
     sealed: Vec<OpenPart>,
+    blocks: usize,
+    /// Only held, so that it counts.
+    footer_share: Option<Share>,
 }
 
 impl std::fmt::Debug for Files {
@@ -202,6 +211,8 @@ impl Partition {
             next_row_at: first_row_at,
             open: None,
             sealed: Vec::new(),
+            blocks: 0,
+            footer_share: None,
         };
         Arc::new(Self {
             staging: staging.clone(),
@@ -218,14 +229,19 @@ impl Partition {
         let roll_size = self.staging.roll_size;
         let blocks = self.plan.format.encode(&rows, roll_size)?;
         drop(rows);
-        let mut files = self.files.lock();
+        let (mut files, footers) = (self.files.lock(), &self.staging.footers);
+        files.blocks += 1;
+        files.footer_share = Some(footers.add(self.plan.format.footer_bytes(files.blocks)));
         files.order.push(number, (blocks, last_row_at));
         while let Some((blocks, last_row_at)) = files.order.pop() {
             blocks.into_iter().try_for_each(|block| self.append(&mut files, block, last_row_at))?;
         }
         Ok(match self.plan.format.is_row() {
             true => self.staging.rolled_bytes.load(Ordering::Relaxed) >= MAX_ROLLED_BYTES,
-            false => files.open.as_ref().is_some_and(|part| part.piece.bytes >= roll_size),
+            false => {
+                files.open.as_ref().is_some_and(|part| part.piece.bytes >= roll_size)
+                    || footers.get() > (self.staging.memory / 4).max(MIN_FOOTER_BYTES)
+            }
         })
     }
 

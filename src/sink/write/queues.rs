@@ -27,22 +27,25 @@ struct Thresholds {
     good: (usize, usize),
     /// Rows or bytes that are better encoded than spilled when memory runs out.
     fair: (usize, usize),
+    /// With more partitions none is fair, as so many open files would need much memory themselves.
+    most_open: usize,
 }
 
 impl Thresholds {
-    fn is_fair(&self, queue: &Queue) -> bool {
-        queue.rows >= self.fair.0 || queue.bytes >= self.fair.1
+    fn is_fair(&self, queue: &Queue, partitions: usize) -> bool {
+        partitions <= self.most_open && (queue.rows >= self.fair.0 || queue.bytes >= self.fair.1)
     }
 
     fn new(staging: &Staging, plan: &Plan) -> Self {
         // While one buffer is being closed the next one fills, so each gets under half.
-        let budget = staging.memory / 8 * 3;
+        let budget = staging.memory / 16 * 5;
         if plan.format.is_row() {
             return Self {
                 budget,
                 full_bytes: 1 << 20,
                 good: (0, 1 << 20),
                 fair: (1 << 10, 64 << 10),
+                most_open: usize::MAX,
             };
         }
         // More memory buys larger row groups: 65,536 rows by default.
@@ -51,15 +54,15 @@ impl Thresholds {
         let full_bytes = (staging.memory / 24).min(256 << 20).min(staging.roll_size as usize / 2);
         // A few columns of long text make good chunks long before they have that many rows.
         let full_bytes = full_bytes.min(good.1 / 2 * plan.layout.columns.fields().len().max(2));
-        Self { budget, full_bytes, good, fair: (good.0 / 6, good.1) }
+        let most_open = staging.memory / 16 / plan.format.footer_bytes(1).max(1);
+        Self { budget, full_bytes, good, fair: (good.0 / 6, good.1), most_open }
     }
 }
 
 #[derive(Debug)]
 struct Queue {
     waiting: Vec<Waiting>,
-    /// How many of `waiting` are spilled. The others take `memory_bytes`.
-    spilled: usize,
+    /// The size of the rows that are not spilled.
     memory_bytes: usize,
     rows: usize,
     bytes: usize,
@@ -70,7 +73,7 @@ struct Queue {
 
 impl Queue {
     fn encode(&mut self) -> Task {
-        (self.spilled, self.memory_bytes, self.rows, self.bytes) = (0, 0, 0, 0);
+        (self.memory_bytes, self.rows, self.bytes) = (0, 0, 0);
         self.blocks += 1;
         Task::Encode {
             partition: self.partition.clone(),
@@ -82,10 +85,10 @@ impl Queue {
 
     /// Moves the rows out of their runs: into a batch of their own, or else to the spill file.
     fn relocate(&mut self, share: Option<Share>) -> Task {
-        let cell = Arc::new(Mutex::new(self.waiting.split_off(self.spilled)));
+        let cell = Arc::new(Mutex::new(std::mem::take(&mut self.waiting)));
         self.waiting.push(Waiting::Moving(cell.clone()));
         if share.is_none() {
-            (self.spilled, self.memory_bytes) = (self.waiting.len(), 0);
+            self.memory_bytes = 0;
         }
         Task::Relocate { cell, share }
     }
@@ -107,12 +110,7 @@ impl Task {
             }
             Self::Relocate { cell, share } => {
                 let mut cell = cell.lock();
-                if let Some(arrays) = Rows::collect(std::mem::take(&mut cell), spill)?.copy()? {
-                    cell.push(match share {
-                        Some(_) => Waiting::whole(arrays, share),
-                        None => Waiting::spill(arrays, spill)?,
-                    });
-                }
+                *cell = Waiting::relocate(std::mem::take(&mut cell), share, spill)?;
                 Ok(false)
             }
         }
@@ -166,7 +164,10 @@ impl Queues {
         let is_mostly_pinned = || held / 4 > self.needed_bytes;
         // Memory that is used again is faster than fresh memory, so take no more than is needed.
         let is_mostly_fair = || {
-            let short = self.queues.values().filter(|queue| !self.thresholds.is_fair(queue));
+            let short = self
+                .queues
+                .values()
+                .filter(|queue| !self.thresholds.is_fair(queue, self.queues.len()));
             short.map(|queue| queue.memory_bytes).sum::<usize>() < held / 8
         };
         held >= budget
@@ -181,7 +182,6 @@ impl Queues {
         for (directory, rows, bytes) in ranges {
             let queue = self.queues.entry_ref(&directory.path).or_insert_with(|| Queue {
                 waiting: Vec::new(),
-                spilled: 0,
                 memory_bytes: 0,
                 rows: 0,
                 bytes: 0,
@@ -210,19 +210,21 @@ impl Queues {
 
     /// Empties all runs. Long queues are encoded; the shortest stay in memory, and the rest spill.
     fn free_runs(&mut self) {
-        let (thresholds, budget) = (self.thresholds, self.thresholds.budget);
+        let (thresholds, partitions) = (self.thresholds, self.queues.len());
+        let (budget, is_fair) =
+            (thresholds.budget, |queue: &Queue| thresholds.is_fair(queue, partitions));
         let overhead = ARRAY_BYTES * self.plan.layout.columns.fields().len();
         let mut queues: Vec<_> =
             self.queues.iter_mut().filter(|(_, q)| q.memory_bytes > 0).collect();
         queues.sort_unstable_by_key(|(path, queue)| (Reverse(queue.memory_bytes), *path));
-        let short = queues.iter().filter(|(_, queue)| !thresholds.is_fair(queue));
+        let short = queues.iter().filter(|(_, queue)| !is_fair(queue));
         let mut short_bytes: usize = short.map(|(_, queue)| queue.memory_bytes + overhead).sum();
         let room = if short_bytes <= budget / 3 { short_bytes } else { budget / 16 };
 
         (self.runs, self.needed_bytes) = (Gauge::default(), 0);
         for (_, queue) in queues {
             let bytes = queue.memory_bytes + overhead;
-            self.tasks.push_back(if thresholds.is_fair(queue) {
+            self.tasks.push_back(if is_fair(queue) {
                 queue.encode()
             } else if short_bytes > room {
                 short_bytes -= bytes;

@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use hashbrown::HashMap;
@@ -14,11 +13,11 @@ use parking_lot::Mutex;
 
 use super::Routed;
 use super::gather::{Column, join, permute};
-use crate::Result;
 use crate::clock::Micros;
 use crate::format::Columns;
 use crate::memory::{Extent, Share, Spill};
 use crate::partition::Directory;
+use crate::{Error, Result};
 
 /// Columns in which each partition's rows lie together.
 #[derive(Debug)]
@@ -115,29 +114,45 @@ pub(super) struct Run {
     pub _share: Option<Share>,
 }
 
-/// Some rows of one partition.
+/// Some rows of one partition. Only the first in a queue is ever more than a slice.
 #[derive(Debug)]
 pub(super) enum Waiting {
     Slice(Arc<Run>, Range<usize>),
+    /// The last lot that was spilled. Each begins with the place of the one before, so that a
+    /// partition needs no more memory however often it spills.
     Spilled(Extent),
-    /// Rows that keep their place in the queue while a task moves them out of their runs.
+    /// All earlier rows of the queue, while a task moves them out of their runs.
     Moving(Arc<Mutex<Vec<Waiting>>>),
 }
 
 impl Waiting {
-    pub fn whole(arrays: Vec<ArrayRef>, share: Option<Share>) -> Self {
+    fn whole(arrays: Vec<ArrayRef>, share: Option<Share>) -> Self {
         let (rows, columns) = (0..arrays[0].len(), arrays.into_iter().map(Column::new).collect());
         Self::Slice(Arc::new(Run { columns, _share: share }), rows)
     }
 
-    pub fn spill(arrays: Vec<ArrayRef>, spill: &Spill) -> Result<Self> {
+    fn spill(arrays: Vec<ArrayRef>, earlier: Option<Extent>, spill: &Spill) -> Result<Self> {
         let batch = RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?;
         let options = IpcWriteOptions::try_new(16, false, arrow::ipc::MetadataVersion::V5)?;
-        let bytes =
+        let mut bytes =
             Vec::with_capacity(batch.get_array_memory_size() * 9 / 8 + 256 * batch.num_columns());
+        bytes.extend(Extent::to_bytes(earlier));
         let mut writer = StreamWriter::try_new_with_options(bytes, batch.schema_ref(), options)?;
         writer.write(&batch)?;
         Ok(Self::Spilled(spill.write(&writer.into_inner()?)?))
+    }
+
+    /// Moves rows out of their runs: into arrays of their own if there is a `share` of memory for
+    /// them, or else to the spill file.
+    pub fn relocate(waiting: Vec<Self>, share: Option<Share>, spill: &Spill) -> Result<Vec<Self>> {
+        let (earlier, rows) = Rows::in_memory(waiting);
+        let moved = match rows.copy()? {
+            Some(arrays) if share.is_none() => {
+                return Ok(vec![Self::spill(arrays, earlier, spill)?]);
+            }
+            arrays => arrays.map(|arrays| Self::whole(arrays, share)),
+        };
+        Ok(earlier.map(Self::Spilled).into_iter().chain(moved).collect())
     }
 }
 
@@ -147,29 +162,37 @@ pub(super) struct Rows(Vec<(Arc<Run>, Range<usize>)>);
 
 impl Rows {
     pub fn collect(waiting: Vec<Waiting>, spill: &Spill) -> Result<Self> {
-        let mut rows = Self::default();
-        rows.extend(waiting, spill).map(|()| rows)
+        let (mut next, rows) = Self::in_memory(waiting);
+        let (mut lots, cut_short) = (Vec::new(), || Error::corrupt("spilled rows are cut short"));
+        while let Some(extent) = next {
+            let bytes = spill.read(extent)?;
+            next = Extent::from_bytes(*bytes.first_chunk().ok_or_else(cut_short)?);
+            let batch = StreamDecoder::new().decode(&mut bytes.slice(Extent::BYTES..).into())?;
+            lots.push(Waiting::whole(batch.ok_or_else(cut_short)?.columns().into(), None));
+        }
+        lots.reverse();
+        let (_, mut all) = Self::in_memory(lots);
+        all.0.extend(rows.0);
+        Ok(all)
     }
 
-    fn extend(&mut self, waiting: Vec<Waiting>, spill: &Spill) -> Result<()> {
+    /// The rows that have not been spilled, and the last lot of those that have, which came first.
+    fn in_memory(waiting: Vec<Waiting>) -> (Option<Extent>, Self) {
+        let (mut spilled, mut rows) = (None, Self::default());
         for waiting in waiting {
             match waiting {
-                Waiting::Slice(run, rows) => self.0.push((run, rows)),
-                Waiting::Moving(cell) => self.extend(std::mem::take(&mut cell.lock()), spill)?,
-                Waiting::Spilled(extent) => {
-                    let batch =
-                        StreamDecoder::new().decode(&mut Buffer::from(spill.read(extent)?))?;
-                    let batch =
-                        batch.ok_or_else(|| crate::Error::corrupt("spilled rows are cut short"))?;
-                    self.extend(vec![Waiting::whole(batch.columns().into(), None)], spill)?;
+                Waiting::Slice(run, range) => rows.0.push((run, range)),
+                Waiting::Spilled(extent) => spilled = Some(extent),
+                Waiting::Moving(cell) => {
+                    (spilled, rows) = Self::in_memory(std::mem::take(&mut cell.lock()))
                 }
             }
         }
-        Ok(())
+        (spilled, rows)
     }
 
     /// The rows in arrays that keep no run alive, if there are any.
-    pub fn copy(&self) -> Result<Option<Vec<ArrayRef>>> {
+    fn copy(&self) -> Result<Option<Vec<ArrayRef>>> {
         let columns = self.0.first().map(|(run, _)| 0..run.columns.len());
         columns.map(|columns| columns.map(|index| join(&self.slices(index))).collect()).transpose()
     }
