@@ -7,6 +7,7 @@ use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::write_behind::{Growing, WriteBehind};
@@ -16,13 +17,15 @@ use crate::memory::{Extent, Gauge, Share, Spill};
 
 /// Local files that may be open while they grow. The others wait in memory or in the spill file.
 const MAX_HANDLES: usize = 64;
-/// Writes smaller than this are gathered before the disk is told to start on them.
+/// Writes smaller than this are gathered before a file is opened, or the disk told to start on them.
 const WRITEBACK_BYTES: u64 = 256 << 10;
 
 /// What all uploads of a writer share.
 #[derive(Debug)]
 pub(crate) struct UploadBudget {
     handles: Gauge,
+    /// A directory takes one new file at a time, and threads that wait for it in the kernel spin.
+    creating: Mutex<()>,
     write_behind: LazyLock<WriteBehind>,
     waiting: Gauge,
     max_waiting: usize,
@@ -36,6 +39,7 @@ impl UploadBudget {
         let max_sending_kib = (max_sending >> 10).clamp(1, 1 << 28) as u32;
         Self {
             handles: Gauge::default(),
+            creating: Mutex::default(),
             write_behind: LazyLock::new(WriteBehind::start),
             waiting: Gauge::default(),
             max_waiting,
@@ -73,6 +77,7 @@ impl Upload {
     pub fn write(&mut self, bytes: Bytes) -> Result<()> {
         if self.file.is_none()
             && self.store.local.is_some()
+            && self.len + bytes.len() as u64 >= WRITEBACK_BYTES
             && let Some(handle) = self.budget.handles.add_within(1, MAX_HANDLES)
         {
             self.open(handle)?;
@@ -91,7 +96,9 @@ impl Upload {
 
     fn open(&mut self, handle: Share) -> Result<()> {
         let Some(root) = &self.store.local else { return Ok(()) };
+        let turn = self.budget.creating.lock();
         let file = local::create(&root.join(&self.name)).map(Growing::new);
+        drop(turn);
         self.file = Some((file.map_err(|e| self.store.failed("write", &self.name, e))?, handle));
         for waiting in std::mem::take(&mut self.waiting) {
             self.write_file(&self.bytes(&waiting)?)?;
