@@ -1,11 +1,11 @@
 //! partwise from Rust: the entrants that `benches/race` cannot reach through the command.
 //!
 //! ```text
-//! interfaces batches|job|insert|copy INPUT OUTPUT PARTITION_COLUMN
+//! interfaces batches|job|frame|insert|copy INPUT OUTPUT PARTITION_COLUMN
 //! ```
 //!
-//! `job` reads a CSV file. The others load an Arrow IPC file before the clock starts. Each prints
-//! its seconds as JSON.
+//! `job` reads a CSV file, and `frame` only cuts one into chunks, as a job does under its lock. The
+//! others load an Arrow IPC file before the clock starts. Each prints its seconds as JSON.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use partwise::datafusion::datasource::MemTable;
 use partwise::datafusion::prelude::SessionContext;
 use partwise::job::{Job, JobOptions};
 use partwise::sink::{FileSink, SinkOptions};
-use partwise::source::{FileSource, InputOptions};
+use partwise::source::{FileSource, InputOptions, Next, Source};
 use partwise::table::SinkTable;
 use partwise::{Error, Result};
 
@@ -41,6 +41,15 @@ async fn main() -> Result<()> {
         "job" => {
             let source = FileSource::new(vec![input.clone()], InputOptions::default());
             time(Job::new(source, sink, JobOptions::default()).run()).await
+        }
+        "frame" => {
+            let mut source = FileSource::new(vec![input.clone()], InputOptions::default());
+            source.open(&Default::default())?;
+            time(async {
+                while !matches!(source.poll(Default::default())?, Next::End) {}
+                Ok(())
+            })
+            .await
         }
         "insert" => {
             let (context, rows) = session(input)?;

@@ -6,41 +6,64 @@ from pathlib import Path
 from statistics import median
 
 from racing import measure, setup
-from racing.workloads import WORKLOADS
+from racing.workloads import WORKLOADS, Workload
 
 Rows = list[dict[str, str]]
 
+SCALED = [("events", "events.csv"), ("events", "events-5x.csv"), ("lineitem", "lineitem.csv")]
+IN_MEMORY = Path("/dev/shm")
 
-def threads(binary: Path, runs: int) -> Rows:
-    """Runs on 1, 2, 4... cores.
+
+def threads(binary: Path, interfaces: Path, runs: int) -> Rows:
+    """Runs on one core and on all, and times the part that only one thread can do at a time.
 
     The process is confined to as many cores as it has threads, or its helper threads and the
-    kernel's work for it would run beside a "single" thread.
+    kernel's work for it would run beside a "single" thread. A virtual disk may take its own work
+    out of the same cores, so the output also goes to a folder in memory.
     """
     cores = sorted(os.sched_getaffinity(0))
-    counts = sorted({len(cores), *(2**power for power in range(len(cores).bit_length()))})
+
+    def seconds(work: Workload, path: Path, count: int, parent: Path = setup.DATA) -> float:
+        with measure.fresh_folder(parent) as folder:
+            confined = ["taskset", "-c", ",".join(map(str, cores[:count]))]
+            job = [binary, "run", path, "-o", folder / "output", *work.flags()]
+            return measure.run([*confined, *job, "--threads", count]).seconds
+
+    def framing(path: Path) -> float:
+        said = measure.run([interfaces, "frame", path, "unused", "unused"]).stdout
+        return float(json.loads(said)["seconds"])
+
     rows = []
-    for work in map(WORKLOADS.__getitem__, ["events", "lineitem", "flat"]):
-        measure.warm(setup.dataset(work.input))
-        times: dict[int, list[float]] = {count: [] for count in counts}
-        for count in counts * runs:
-            with measure.fresh_folder() as folder:
-                confined = ["taskset", "-c", ",".join(map(str, cores[:count]))]
-                job = [binary, "run", work.path, "-o", folder / "output", *work.flags()]
-                times[count].append(measure.run([*confined, *job, "--threads", count]).seconds)
-        for count in counts:
-            speedup = median(times[1]) / median(times[count])
-            # Amdahl's law, solved for the share that did not speed up.
-            serial = f"{(count / speedup - 1) / (count - 1):.1%}" if count > 1 else ""
-            rows.append(
-                {
-                    "workload": work.name,
-                    "threads": str(count),
-                    "seconds": f"{median(times[count]):.2f}",
-                    "speed-up": f"{speedup:.2f}x",
-                    "serial share": serial,
-                }
-            )
+    for name, file in SCALED:
+        work, path = WORKLOADS[name], setup.dataset(file)
+        measure.warm(path)
+        times = [
+            [
+                *(
+                    seconds(work, path, n, to)
+                    for to in (setup.DATA, IN_MEMORY)
+                    for n in (1, len(cores))
+                ),
+                framing(path),
+                # Starting and committing, with hardly any rows.
+                seconds(WORKLOADS["tiny"], setup.dataset("tiny.csv"), 1),
+            ]
+            for _ in range(runs)
+        ]
+        one, many, one_in_memory, many_in_memory, framer, fixed = map(
+            median, zip(*times, strict=True)
+        )
+        rows.append(
+            {
+                "input": f"`{file}`",
+                "1 thread, s": f"{one:.2f}",
+                f"{len(cores)} threads, s": f"{many:.2f}",
+                "speed-up": f"{one / many:.2f}x",
+                "with the output in memory": f"{one_in_memory / many_in_memory:.2f}x",
+                "framer": f"{framer / one:.1%}",
+                "start and commit": f"{fixed / one:.1%}",
+            }
+        )
     return rows
 
 

@@ -66,13 +66,13 @@ def descendants_peak_bytes(pid: int | None = None) -> int:
 
 
 @contextmanager
-def fresh_folder() -> Iterator[Path]:
-    """An empty folder on the inputs' disk, with nothing waiting to be written there.
+def fresh_folder(parent: Path = DATA) -> Iterator[Path]:
+    """An empty folder, by default on the inputs' disk, with nothing waiting to be written there.
 
     Pages that an earlier run left dirty would otherwise be paid for by the next fsync.
     """
-    DATA.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="run-", dir=DATA))
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
     os.sync()
     try:
         yield folder

@@ -23,6 +23,7 @@ from racing.workloads import ENGINES, LIBRARIES, WORKLOADS, Workload
 Entrant = Callable[[Path], list[str]]
 
 CHECKS = ("insert", "threads", "memory", "memory-10x")
+NEED_INTERFACES = ("insert", "threads")
 
 
 def arguments() -> argparse.Namespace:
@@ -37,7 +38,11 @@ def arguments() -> argparse.Namespace:
         help="`none`, `all`, or some of %(default)s (the default) and spark,flink (with Java 17)",
     )
     add("--binary", type=Path, help="the partwise command to race, in place of building one")
-    add("--interfaces", type=Path, help="the built benches/interfaces; for `batches` and `insert`")
+    add(
+        "--interfaces",
+        type=Path,
+        help="the built benches/interfaces; for `batches`, `insert`, `threads`",
+    )
     add("--peers-only", action="store_true", help="leave partwise out")
     add("--no-check", action="store_true", help="do not compare the outputs with the input")
     add("--results", type=Path, default=Path("out/race"), help="where results go (%(default)s)")
@@ -146,19 +151,21 @@ def main() -> int:
     options = arguments()
     if not options.binary and not options.peers_only:
         options.binary = setup.build("bin", "partwise")
-        if not options.interfaces and {"batches", "events", "insert"} & set(options.workloads):
+        if not options.interfaces and {"batches", "events", *NEED_INTERFACES} & set(
+            options.workloads
+        ):
             options.interfaces = setup.build("bench", "interfaces")
     results = report.load(options.results) if options.update else Results()
     results.machine = machine()
     for name in options.workloads:
         if name in WORKLOADS:
             results.workloads[name] = race(WORKLOADS[name], options)
-        elif options.peers_only or (name == "insert" and not options.interfaces):
+        elif options.peers_only or (name in NEED_INTERFACES and not options.interfaces):
             note(f"{name} is left out, because what it measures was not built")
         elif name == "insert":
             results.checks[name] = limits.insert(options.interfaces, options.runs)
         elif name == "threads":
-            results.checks[name] = limits.threads(options.binary, options.runs)
+            results.checks[name] = limits.threads(options.binary, options.interfaces, options.runs)
         else:
             results.checks[name] = limits.memory(options.binary, name == "memory-10x")
         report.save(results, options.results)

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::csv::Dialect;
 use super::number::Mark;
-use super::{InputFormat, InputOptions};
+use super::scan::census;
+use super::{InputFormat, InputOptions, count_lines};
 
 /// All that is needed to read a record, apart from the columns' types. It is saved in checkpoints and
 /// with rejected rows, so a new field needs a default.
@@ -94,6 +95,18 @@ impl Layout {
             InputFormat::Csv => self.dialect().last_record_end(bytes),
             _ => memchr::memrchr(self.line_end(), bytes).map_or(0, |at| at + 1),
         }
+    }
+
+    /// The length of the records that are certainly whole, and their line ends. `bytes` starts with
+    /// a record, and if it `is_all` ends with one.
+    pub fn whole_records(&self, bytes: &[u8], is_all: bool) -> (usize, u64) {
+        let (lines, has_quotes) = census(bytes, self.line_end());
+        let length = match has_quotes {
+            _ if is_all => bytes.len(),
+            true => self.last_record_end(bytes),
+            false => memchr::memrchr(self.line_end(), bytes).map_or(0, |at| at + 1),
+        };
+        (length, lines - count_lines(&bytes[length..], self.line_end()))
     }
 
     /// The end of the text of the record at `start`, and the start of the next, in a span that ends

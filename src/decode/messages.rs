@@ -169,7 +169,7 @@ impl MessageDecoder {
         };
         let rows = decoder.decode(&messages.0, projection)?;
         let bad = rows.faults.into_iter().map(|fault| BadMessage {
-            index: messages.0.spans.partition_point(|span| span.start <= fault.start) - 1,
+            index: messages.0.span_at(fault.start),
             column: fault.column,
             reason: fault.reason,
         });

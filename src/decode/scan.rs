@@ -170,6 +170,42 @@ fn scan_with(
     Scan { has_escapes: escapes != 0, has_strays: strays != 0, ..scan }
 }
 
+/// The number of line ends, and whether there is any quote. Only one thread at a time does this, so
+/// it is worth taking both in one pass.
+pub(super) fn census(bytes: &[u8], line_end: u8) -> (u64, bool) {
+    let plain =
+        |bytes| (super::count_lines(bytes, line_end), memchr::memchr(b'"', bytes).is_some());
+    #[cfg(target_arch = "x86_64")]
+    if crate::vector::has_avx2() {
+        let (blocks, rest) = bytes.as_chunks();
+        // SAFETY: the processor has just said that it has these instructions.
+        let (most, rest) = (unsafe { census_avx2(blocks, line_end) }, plain(rest));
+        return (most.0 + rest.0, most.1 || rest.1);
+    }
+    plain(bytes)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn census_avx2(blocks: &[[u8; 32]], line_end: u8) -> (u64, bool) {
+    let (line_end, quote) = (_mm256_set1_epi8(line_end as i8), _mm256_set1_epi8(b'"' as i8));
+    let (mut lines, mut quotes) = (0, _mm256_setzero_si256());
+    // Each byte of `counts` has room for this many.
+    for blocks in blocks.chunks(u8::MAX.into()) {
+        let mut counts = _mm256_setzero_si256();
+        for block in blocks {
+            // SAFETY: the block has 32 bytes, and this load needs no alignment.
+            let block = unsafe { _mm256_loadu_si256(block.as_ptr().cast()) };
+            counts = _mm256_sub_epi8(counts, _mm256_cmpeq_epi8(block, line_end));
+            quotes = _mm256_or_si256(quotes, _mm256_cmpeq_epi8(block, quote));
+        }
+        let sums = _mm256_sad_epu8(counts, _mm256_setzero_si256());
+        let sums = _mm_add_epi64(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums));
+        lines += (_mm_cvtsi128_si64(sums) + _mm_extract_epi64::<1>(sums)) as u64;
+    }
+    (lines, _mm256_movemask_epi8(quotes) != 0)
+}
+
 /// Where the JSON object or array that starts `range` ends, if it is well formed, which this does not
 /// check. `None` leaves it to the parser: it has escapes or over `max_depth` levels, or never closes.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]

@@ -32,10 +32,10 @@ fn decode(
     let (mut batches, mut bad, mut at, mut line) = (Vec::new(), Vec::new(), 0, 1);
     let size = 1 << rng.usize(3..14);
     while at < text.len() {
-        let (mut length, mut wanted) = (0, rng.usize(1..size));
+        let (mut length, mut lines, mut wanted) = (0, 0, rng.usize(1..size));
         while length == 0 {
             let window = text.get(at..at + wanted);
-            length = window.map_or(text.len() - at, |window| layout.last_record_end(window));
+            (length, lines) = layout.whole_records(window.unwrap_or(&text[at..]), window.is_none());
             wanted *= 2;
         }
         let mut block = Block::default();
@@ -43,7 +43,8 @@ fn decode(
         let decoded = decoder.explain(&block, decoder.decode(&block, &all).unwrap()).0;
         bad.extend(decoded.bad_rows.iter().map(|row| row.place.line));
         batches.push(decoded.batch);
-        line += super::count_lines(&text[at..at + length], layout.line_end());
+        assert_eq!(lines, super::count_lines(&text[at..at + length], layout.line_end()));
+        line += lines;
         at += length;
     }
     (batches, bad)
@@ -122,6 +123,19 @@ fn the_vector_scan_equals_the_plain_one() {
         let found = scan::scan(&bytes, range, dialect, &mut vector);
         assert_eq!(found, scan::scan_plain(&bytes, range, dialect, &mut plain), "seed {seed}");
         assert_eq!(vector[..found.separators], plain[..found.separators], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_census_counts_what_a_loop_counts() {
+    let rng = &mut Rng::with_seed(4);
+    for round in 0..300 {
+        let mut bytes = text_of(rng, &["\n", "ab"][..1 + round % 2], 10_000).into_bytes();
+        if rng.bool() {
+            bytes.insert(rng.usize(..=bytes.len()), b'"');
+        }
+        let lines = bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        assert_eq!(scan::census(&bytes, b'\n'), (lines, bytes.contains(&b'"')));
     }
 }
 

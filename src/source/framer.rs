@@ -111,7 +111,7 @@ impl Framer {
         let start = block.buffer.len();
         block.buffer.extend(&self.rest);
         self.rest.clear();
-        let (found, head, end, is_drained) = loop {
+        let (found, head, (end, lines), is_drained) = loop {
             let is_drained = self.fill(block, start + wanted)?;
             let (bytes, is_all) = (
                 &block.buffer.bytes()[start..],
@@ -121,16 +121,19 @@ impl Framer {
                 Some(layout) => Some((layout.clone(), self.late_line_end(bytes))),
                 None => sniffer.head(self, bytes, is_all)?,
             };
-            let (head, end) = match &found {
-                _ if is_all => (found.as_ref().map_or(bytes.len(), |found| found.1), bytes.len()),
-                Some((layout, head)) => (*head, head + layout.last_record_end(&bytes[*head..])),
-                None => (0, 0),
+            let (head, (length, lines)) = match &found {
+                Some((layout, head)) => (*head, layout.whole_records(&bytes[*head..], is_all)),
+                None => (if is_all { bytes.len() } else { 0 }, (0, 0)),
             };
+            let end = head + length;
             if end > head || is_drained {
-                break (found.map(|found| found.0), head, end, is_drained);
+                break (found.map(|found| found.0), head, (end, lines), is_drained);
             }
             if bytes.len() - head > MAX_RECORD_BYTES {
-                let line = self.lines + count_lines(&bytes[..head], b'\n') + 1;
+                // With no whole row, it is still open whether the file starts with a header.
+                let so_far = || sniff(&bytes[..1 << 20], true, self.format, &sniffer.options);
+                let head = found.map_or_else(|| Some(so_far().ok()??.length), |_| Some(head));
+                let line = self.lines + count_lines(&bytes[..head.unwrap_or(0)], b'\n') + 1;
                 let message = "a record is longer than the limit of 128 MiB";
                 return Err(Error::bad_input(format!("{} line {line}: {message}", self.origin))
                     .with_help(
@@ -148,7 +151,7 @@ impl Framer {
                 let (origin, line) = (self.origin.clone(), self.lines + 1);
                 block.spans.push(Span { start: start + head, end: start + end, origin, line });
             }
-            self.lines += count_lines(&bytes[head..end], found.line_end());
+            self.lines += lines;
             self.has_open_line = bytes[end - 1] != found.line_end();
             self.layout = Some(found);
         }

@@ -27,7 +27,7 @@ pub(super) fn open(path: &Path) -> Result<Store> {
 }
 
 /// An absolute path with no links or dots, although its end may not exist yet.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for part in std::path::absolute(path)?.components() {
         if part == Component::ParentDir {

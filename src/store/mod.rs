@@ -18,7 +18,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
 pub(crate) use self::connect::connect;
-pub(crate) use self::local::Lock;
+pub(crate) use self::local::{Lock, resolve};
 pub(crate) use self::upload::{Upload, UploadBudget};
 use crate::options::Setting;
 use crate::{Error, Result};

@@ -83,33 +83,39 @@ def kafka(bench: Bench) -> None:
     print(f"{times['bare consumer'] / times['partwise']:.0%} of a consumer with the same settings")
 
 
+def against_disk(bench: Bench, *job: str) -> None:
+    """A job into MinIO, against the slower of the same job on disk and a plain upload."""
+
+    def seconds(output: str) -> float:
+        return bench.seconds(bench.partwise, "run", *job, "-o", output, "--partition-by=country")
+
+    seconds(sample := fresh())
+    parts = list(bench.folder.glob(f"{sample}/*/*.parquet"))
+    print(f"{len(parts)} parts, {sum(part.stat().st_size for part in parts) / 1e6:.0f} MB")
+    times = medians(
+        {
+            "to the local disk": lambda: seconds(fresh()),
+            "plain upload of the parts": lambda: bench.seconds(
+                bench.bare, "upload", fresh(), *parts
+            ),
+            "to MinIO": lambda: seconds(f"s3://test/{fresh()}"),
+        }
+    )
+    ours = times.pop("to MinIO")
+    print(f"{max(times.values()) / ours:.0%} of the lesser rate")
+
+
 def minio(bench: Bench) -> None:
-    """CSV to Parquet in MinIO, against the slower of the same job on disk and a plain upload."""
+    """Kafka JSON, and then a CSV file, to Parquet in MinIO."""
+    topic = fresh()
+    bench.seconds(bench.bare, "fill", topic, str(RECORDS), "lz4")
+    against_disk(bench, f"{KAFKA}/{topic}", "--until-end")
     with (bench.folder / "in.csv").open("w") as file:
         file.write("id,user,country,page,amount\n")
         for number in range(RECORDS):
             user = number * 2_654_435_761 % 999_983
             file.write(f"{number},{user},C{user % 40},/items/{user % 4999},{user % 49_999 / 100}\n")
-
-    def job(output: str) -> float:
-        return bench.seconds(
-            bench.partwise, "run", "in.csv", "-o", output, "--partition-by=country"
-        )
-
-    job("parts")
-    parts = list(bench.folder.glob("parts/*/*.parquet"))
-    print(f"{len(parts)} parts, {sum(part.stat().st_size for part in parts) / 1e6:.0f} MB")
-    times = medians(
-        {
-            "to the local disk": lambda: job(fresh()),
-            "plain upload of the parts": lambda: bench.seconds(
-                bench.bare, "upload", fresh(), *parts
-            ),
-            "to MinIO": lambda: job(f"s3://test/{fresh()}"),
-        }
-    )
-    ours = times.pop("to MinIO")
-    print(f"{max(times.values()) / ours:.0%} of the lesser rate")
+    against_disk(bench, "in.csv")
 
 
 @contextlib.contextmanager

@@ -239,8 +239,10 @@ impl Partition {
         Ok(match self.plan.format.is_row() {
             true => self.staging.rolled_bytes.load(Ordering::Relaxed) >= MAX_ROLLED_BYTES,
             false => {
+                // A single file's pieces would have to be merged, which takes more memory still.
+                let most = (self.staging.memory / 4).max(MIN_FOOTER_BYTES);
                 files.open.as_ref().is_some_and(|part| part.piece.bytes >= roll_size)
-                    || footers.get() > (self.staging.memory / 4).max(MIN_FOOTER_BYTES)
+                    || (footers.get() > most && self.staging.place.file.is_none())
             }
         })
     }

@@ -12,7 +12,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::file::{Found, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
-use crate::store::{local_path, without_password};
+use crate::store::{local_path, resolve, without_password};
 use crate::{Error, Result};
 
 type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -102,14 +102,6 @@ impl Choice {
     }
 }
 
-/// The canonical form of a path whose last parts may not exist yet.
-fn resolve(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolved =
-        |base: &Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
-    path.ancestors().find_map(resolved).unwrap_or(path)
-}
-
 /// Whether a file is an output's own. Its rejected rows are not: they are there to be read again.
 fn is_output(path: &Path, outputs: &[PathBuf]) -> bool {
     path.extension() != Some(OsStr::new("rejected")) && outputs.iter().any(|o| path.starts_with(o))
@@ -120,7 +112,7 @@ impl Lister {
     /// it is read, so that it can be watched with no gap.
     pub fn list(&self, must_match: bool, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
         let outputs = self.outputs.iter().filter_map(|output| local_path(output));
-        let outputs: Arc<[_]> = outputs.map(|output| resolve(output)).collect();
+        let outputs: Arc<[_]> = outputs.filter_map(|output| resolve(output).ok()).collect();
         let mut all = Vec::new();
         for input in &self.inputs {
             let mut found = match local_path(input) {

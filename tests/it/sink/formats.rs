@@ -124,7 +124,7 @@ fn awkward() -> RecordBatch {
                 Some(1.0),
                 Some(f64::NAN),
                 None,
-                Some(-1e21),
+                Some(-1e+21),
                 Some(0.1),
             ])),
         ),
@@ -136,7 +136,7 @@ fn awkward() -> RecordBatch {
 async fn csv_tells_null_from_empty_and_quotes_only_what_needs_it() {
     assert_eq!(
         text(&[("format", "csv")], awkward()).await,
-        "\"a,b\",f,t\n\"x\"\"y\",1.0,1969-12-31 23:59:59.999\n\"\",NaN,\n,,\n\"1\n2\",-1e21,\nNA,0.1,1970-01-01 00:00:00\n"
+        "\"a,b\",f,t\n\"x\"\"y\",1.0,1969-12-31 23:59:59.999\n\"\",NaN,\n,,\n\"1\n2\",-1e+21,\nNA,0.1,1970-01-01 00:00:00\n"
     );
     let dialect = [
         ("format", "csv"),
@@ -148,7 +148,7 @@ async fn csv_tells_null_from_empty_and_quotes_only_what_needs_it() {
     ];
     assert_eq!(
         text(&dialect, awkward().slice(2, 3)).await,
-        "NA NA NA\r\n'1\n2' -1e21 NA\r\n'NA' 0.1 '1970-01-01 00:00:00'\r\n"
+        "NA NA NA\r\n'1\n2' -1e+21 NA\r\n'NA' 0.1 '1970-01-01 00:00:00'\r\n"
     );
     let lone_null = awkward().project(&[1]).unwrap().slice(2, 1);
     assert_eq!(text(&[("format", "csv")], lone_null).await, "f\n\"\"\n");

@@ -18,8 +18,8 @@ use tokio::task::JoinHandle;
 use super::Sql;
 use crate::support::{all_files, parts, rows, staged};
 
-/// Parts so small that a bounded insert soon has some pending.
-const SMALL_PARTS: &str = "OPTIONS (format 'csv', output_header false, roll_size '1KiB')";
+/// Parts so small that a bounded insert soon has some staged.
+const SMALL_PARTS: &str = "OPTIONS (format 'csv', output_header false, roll_size '512KiB')";
 
 #[derive(Debug)]
 struct Pipe(SchemaRef, Mutex<Option<futures::channel::mpsc::Receiver<Result<RecordBatch>>>>);
