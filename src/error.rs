@@ -162,8 +162,11 @@ mod datafusion_errors {
     impl From<DataFusionError> for Error {
         fn from(error: DataFusionError) -> Self {
             use DataFusionError::*;
+            if let SQL(cause, _) = error.find_root() {
+                return Self::wrap(ErrorKind::BadConfig, cause);
+            }
             let kind = match error.find_root() {
-                SQL(..) | Plan(_) | SchemaError(..) | NotImplemented(_) | Configuration(_) => {
+                Plan(_) | SchemaError(..) | NotImplemented(_) | Configuration(_) => {
                     ErrorKind::BadConfig
                 }
                 IoError(_) | ObjectStore(_) | ExecutionJoin(_) => ErrorKind::Unavailable,

@@ -44,8 +44,11 @@ fn damaged_seeds_cause_no_panic() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let entry =
         "tests/fixtures/format-1/interrupted/_partwise/default/checkpoints/00000000000000000003";
-    let seeds: [(fn(&[u8]), Vec<u8>); 4] = [
-        (csv, [b"\0", &*std::fs::read(root.join("examples/data/orders.csv")).unwrap()].concat()),
+    let seeds = [
+        (
+            csv as fn(&[u8]),
+            [b"\0", &*std::fs::read(root.join("examples/data/orders.csv")).unwrap()].concat(),
+        ),
         (json, b"\0{\"a\":[1,{\"b\":\"x\"}],\"c\":{\"d\":[2.5]}}\n".repeat(3)),
         (thrift, b"\x80\x01\0\x02\0\0\0\x01m\0\0\0\0\x0f\0\0\x08\0\0\0\x01abcd\0".into()),
         (checkpoint, std::fs::read(root.join(entry)).unwrap()),

@@ -43,6 +43,11 @@ pub(crate) fn defaults<T: clap::Args>() -> T {
 
 /// Reads `500ms`, `15m` or `1h 30m`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    // They would be taken as 30.44 and 365.25 days.
+    let is_calendar = |unit: &str| unit == "M" || unit.starts_with("mo") || unit.starts_with('y');
+    if text.split(|c: char| !c.is_alphabetic()).any(is_calendar) {
+        return Err("months and years have no fixed length; write it like 15m, 12h or 30d".into());
+    }
     humantime::parse_duration(text).map_err(|e| format!("{e}; write it like 500ms, 10s or 15m"))
 }
 

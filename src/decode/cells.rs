@@ -57,9 +57,7 @@ impl<'a> Cells<'a> {
 
     /// Whether trimmed text means null among numbers or dates, though not among other text.
     pub fn means_null(&self, text: &str) -> bool {
-        const WORDS: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
-        WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
-            || self.is_null_word(text.as_bytes())
+        is_common_null(text) || self.is_null_word(text.as_bytes())
     }
 
     /// A cell as a message shows it.
@@ -69,6 +67,11 @@ impl<'a> Cells<'a> {
             _ => show(&self.bytes[cell.0..cell.1]),
         }
     }
+}
+
+/// Whether trimmed text is one of the usual ways to leave out a number or a date.
+pub(super) fn is_common_null(text: &str) -> bool {
+    ["", "NA", "N/A", "#N/A", "NULL", "\\N"].iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// The start of some input, quoted and safe to print.

@@ -18,6 +18,7 @@ mod infer;
 mod json;
 mod lanes;
 mod layout;
+mod mark;
 #[cfg(feature = "kafka")]
 mod messages;
 mod misfit;

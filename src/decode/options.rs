@@ -45,7 +45,7 @@ pub struct InputOptions {
     #[arg(long, value_parser = encoding, value_name = "NAME", help_heading = DIALECT)]
     pub encoding: Option<&'static Encoding>,
 
-    /// A word that means null in every CSV column. May be repeated
+    /// A word that means null in every CSV column; in text, unless it is quoted. May be repeated
     #[arg(long, value_name = "WORD", allow_hyphen_values = true, help_heading = DIALECT)]
     pub null: Vec<String>,
 

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::block::count_lines;
+use super::column::Kind;
 use super::csv::Dialect;
 use super::layout::Layout;
-use super::number::{Mark, Number, is_ambiguous};
+use super::number::{Mark, Number};
 use super::time::{self, Order};
-use super::{InputFormat, InputOptions, MAX_COLUMNS, declared, too_many_columns};
+use super::{InputFormat, InputOptions, MAX_COLUMNS, declared, mark, too_many_columns};
 use crate::{Error, Result};
 
 const DELIMITERS: [u8; 5] = [b',', b'\t', b';', b'|', 1];
@@ -76,7 +77,9 @@ pub(crate) fn sniff(
         return Err(Error::bad_input("line 1 is full of zero bytes, so this is not UTF-8 text")
             .with_help("if it is UTF-16, give --encoding utf-16le or --encoding utf-16be"));
     }
-    let is_json = text.starts_with(b"{") && text[1..].trim_ascii_start().starts_with(b"\"");
+    // An array is no JSON Lines, but is better refused as that than read as CSV.
+    let object = text.strip_prefix(b"[").map_or(text, <[u8]>::trim_ascii_start);
+    let is_json = object.starts_with(b"{") && object[1..].trim_ascii_start().starts_with(b"\"");
     let format = format.unwrap_or(if is_json { InputFormat::Json } else { InputFormat::Csv });
     let layout = Layout { line_end: line_end.into(), keeps_blank_rows, ..Layout::new(format) };
     let mut head = Head { layout, length: start, notices: Vec::new() };
@@ -273,16 +276,19 @@ fn sniff_csv(bytes: &[u8], is_all: bool, options: &InputOptions, head: &mut Head
     let width = layout.columns.len() + layout.empty_columns;
     let ends_in_delimiter = |row: &Row| row.cells.len() == width + 1 && row.cells[width].is_empty();
     layout.empty_columns += usize::from(data.len() > 1 && data.iter().all(ends_in_delimiter));
-    layout.decimal_mark = decimal_mark(data, layout.delimiter);
-    let ambiguous = data.iter().flat_map(|row| &row.cells).find(|cell| is_ambiguous(cell));
-    if let (Some(cell), Mark::Either, ';', false) =
-        (ambiguous, layout.decimal_mark, layout.delimiter, options.decimal_comma)
-    {
-        head.notices.push(format!(
-            "nothing shows whether {cell:?} has a decimal mark or a thousands separator; \
-             if numbers are written like 1.234,56, give --decimal-comma"
-        ));
-    }
+    let declared = declared::columns(options)?;
+    let is_text = |name: &String| {
+        declared
+            .iter()
+            .any(|c| c.kind == Kind::Text && c.name.to_lowercase() == name.to_lowercase())
+    };
+    let cells =
+        |index: usize| data.iter().filter_map(|row| Some(row.cells.get(index)?.as_str())).collect();
+    let columns = layout.columns.iter().enumerate().filter(|(_, name)| !is_text(name));
+    let columns: Vec<_> = columns.map(|(index, name)| (name.as_str(), cells(index))).collect();
+    let (mark, notice) = mark::choose(&columns, layout.delimiter);
+    head.notices.extend(notice.filter(|_| !options.decimal_comma));
+    layout.decimal_mark = mark;
     Ok(true)
 }
 
@@ -322,20 +328,4 @@ fn doubts(header: &Row, data: &[Row], line: u64) -> Vec<String> {
         notices.push(format!("the row that starts with {cell:?} is read as data, not as totals"));
     }
     notices
-}
-
-fn decimal_mark(data: &[Row], delimiter: char) -> Mark {
-    let shows = |mark, other| {
-        data.iter().flat_map(|row| &row.cells).any(|cell| {
-            Number::parse(cell, mark).is_some_and(|number| number.is_fractional && !number.is_code)
-                && Number::parse(cell, other).is_none()
-        })
-    };
-    match (shows(Mark::Point, Mark::Comma), shows(Mark::Comma, Mark::Point)) {
-        (true, false) => Mark::Point,
-        // Between commas, a quoted "1,2" is as likely a list.
-        _ if delimiter == ',' => Mark::Plain,
-        (false, true) => Mark::Comma,
-        _ => Mark::Either,
-    }
 }

@@ -206,11 +206,11 @@ impl SinkOptions {
                 "give --job up to 100 letters, digits, - and _",
             );
         }
-        if self.roll_size == 0 || self.memory < 1 << 20 {
-            return refuse(
-                "--roll-size or --memory is too small".into(),
-                "give a size such as 128MiB",
-            );
+        if self.roll_size == 0 {
+            return refuse("--roll-size cannot be zero".into(), "give a size such as 128MiB");
+        }
+        if self.memory < 1 << 20 {
+            return refuse("--memory must be at least 1MiB".into(), "give a size such as 512MiB");
         }
         Ok(())
     }

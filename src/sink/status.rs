@@ -93,11 +93,16 @@ impl FileSink {
     }
 
     /// The files that the mode may delete. `overwrite-partitions` deletes only those of them whose
-    /// partitions get rows.
+    /// partitions get rows. It fails where the overwrite would be refused.
     pub async fn would_delete(&self) -> Result<Vec<String>> {
         match self.options.mode {
             None | Some(Mode::Append) => Ok(Vec::new()),
-            Some(mode) => commit::replaceable_files(&self.place()?, mode).await,
+            Some(mode) => {
+                let place = self.place()?;
+                let entry = Loaded::read_columns(&place.state).await?.entry.unwrap_or_default();
+                commit::check_replaceable(&place, &self.options, &entry).await?;
+                commit::replaceable_files(&place, mode).await
+            }
         }
     }
 

@@ -75,12 +75,10 @@ impl Listing {
             let listings = stream::iter(std::mem::take(&mut level)).map(list);
             let listings: Vec<_> = listings.buffered(CONCURRENT_LISTINGS).try_collect().await?;
             for (directory, found) in listings {
-                let values = self.values_or_nulls(&directory)?;
                 for file in found.objects {
                     if file.location.filename().is_some_and(|n| !is_hidden(n) && is_part(n)) {
-                        parts.push(
-                            PartitionedFile::from(file).with_partition_values(values.clone()),
-                        );
+                        let values = self.values(&directory, &file.location)?;
+                        parts.push(PartitionedFile::from(file).with_partition_values(values));
                     }
                 }
                 for path in found.common_prefixes {
@@ -118,6 +116,16 @@ impl Listing {
             value = cast_with_options(&value, &local, &exact)?;
         }
         Ok(ScalarValue::try_from_array(&cast_with_options(&value, key.data_type(), &exact)?, 0)?)
+    }
+
+    /// The partition values of a part. Without its directory, a column would wrongly read as null.
+    fn values(&self, directory: &Directory, part: &Path) -> Result<Vec<ScalarValue>> {
+        let Some(index) = directory.values.iter().position(Option::is_none) else {
+            return self.values_or_nulls(directory);
+        };
+        let key = self.keys.field(index).name();
+        Err(Error::conflict(format!("{part} is in no directory for the column {key:?}"))
+            .with_help("the output is partitioned in more than one way; write it again in one"))
     }
 
     fn values_or_nulls(&self, directory: &Directory) -> Result<Vec<ScalarValue>> {

@@ -77,7 +77,9 @@ fn position_lines(progress: &SavedProgress) -> Vec<String> {
     let mut lines: Vec<String> = files.into_values().rev().collect();
     if lines.is_empty() {
         let short = |(name, value)| format!("{name}: {value}").chars().take(300).collect();
-        lines = position.iter().map(short).collect();
+        // Column types are kept with the position, but are no part of how far it has come.
+        lines =
+            position.iter().filter(|(name, _)| !name.ends_with("/columns")).map(short).collect();
     }
     if lines.len() > SHOWN {
         let more = format!("and {} more, which --json lists", lines.len() - SHOWN);
@@ -129,7 +131,7 @@ fn as_text(job: &JobStatus, progress: &SavedProgress) -> String {
     ];
     lines.extend((finished.rejected > 0).then(|| ("rejected", counted(finished.rejected, "row"))));
     let windows = describe_windows(progress.open_windows, progress.watermark);
-    lines.extend((!windows.is_empty()).then_some(("event time", windows)));
+    lines.extend((!windows.is_empty()).then_some(("progress", windows)));
     lines.extend(job.identity.iter().map(|(name, value)| (name.as_str(), value.clone())));
     lines.extend(position_lines(progress).into_iter().map(|line| ("position", line)));
     lines.extend(waits_for(job, progress).into_iter().map(|what| ("waits for", what)));

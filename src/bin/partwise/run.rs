@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use futures::StreamExt;
+use partwise::format::FileFormat;
 use partwise::job::{DryRun, Job, JobHandle, JobSummary, Outcome};
 use partwise::metrics::{counted, describe_windows};
 use partwise::partition::TimeBuckets;
@@ -20,6 +21,10 @@ pub async fn run(
     let source =
         input.source(&name, &sink_options.store_options, (!is_printed).then_some(&output))?;
     let (is_bounded, uses_stdout) = (source.is_bounded(), is_printed || options.print);
+    if is_printed && sink_options.format.format == Some(FileFormat::Parquet) {
+        return Err(Error::bad_config("Parquet cannot be printed")
+            .with_help("give -o a file or a directory, or choose --format csv or json"));
+    }
     let job = if is_printed {
         Job::printing(source, sink_options, options)
     } else {

@@ -111,7 +111,7 @@ pub(super) fn refuse(what: &str, differences: &[String]) -> Result<()> {
         return Ok(());
     }
     Err(Error::conflict(format!("{what}:\n    {}", differences.join("\n    "))).with_help(
-        "--accept-change keeps the positions and goes on; --mode overwrite starts afresh; \
-         or choose another output",
+        "--mode overwrite starts afresh; or choose another output; or --accept-change keeps the \
+         positions and goes on, but leaves the earlier parts as they are",
     ))
 }

@@ -29,7 +29,7 @@ pub(super) use self::entry::{Entry, Loaded};
 pub use self::entry::{Phase, Summary};
 pub(super) use self::identity::{COLUMNS_KEY, layout};
 pub(super) use self::neighbours::{merged_layout, once_name, remove_job};
-pub(super) use self::overwrite::replaceable_files;
+pub(super) use self::overwrite::{check_replaceable, replaceable_files};
 use super::piece::Piece;
 use super::place::Place;
 use super::write::{Plan, Staging};

@@ -4,9 +4,9 @@ use super::entry::{Entry, Overwrite};
 use super::publish::data_directories;
 use super::{CheckpointKind, Ledger, Summary, complete};
 use crate::partition::is_hidden;
-use crate::sink::Mode;
 use crate::sink::piece::is_part_name;
 use crate::sink::place::Place;
+use crate::sink::{Mode, SinkOptions};
 use crate::store::split;
 use crate::{Error, Result};
 
@@ -40,35 +40,52 @@ pub(in crate::sink) async fn replaceable_files(place: &Place, mode: Mode) -> Res
     Ok(files)
 }
 
+/// Refuses, before any work is done, an overwrite that other files are in the way of. `entry` is the
+/// job's newest.
+pub(in crate::sink) async fn check_replaceable(
+    place: &Place,
+    options: &SinkOptions,
+    entry: &Entry,
+) -> Result<()> {
+    if place.file.is_some() {
+        return check_ours(place, options, entry, &data_files(place).await?);
+    }
+    if options.mode != Some(Mode::Overwrite) || options.delete_other_files {
+        return Ok(());
+    }
+    let mut files = place.output.list_all().await?;
+    // Its log would go on saying that its rows are there.
+    let marker = format!("/{}/", place.jobs);
+    if let Some((inner, _)) = files.iter().find_map(|path| path.split_once(&marker)) {
+        let problem =
+            format!("{place}/{inner} is an output of its own, so {place} is not overwritten");
+        return Err(Error::conflict(problem).with_help("move it away, or choose another output"));
+    }
+    files.retain(|path| is_visible(path));
+    check_ours(place, options, entry, &files)
+}
+
+fn check_ours(place: &Place, options: &SinkOptions, entry: &Entry, files: &[String]) -> Result<()> {
+    let is_ours = |path: &&String| match &place.file {
+        Some(file) if file == *path => entry.totals.parts > 0 || entry.has_rows(),
+        _ => is_part_name(split(path).1) || split(path).1 == complete::SUCCESS,
+    };
+    let others: Vec<&String> = files.iter().filter(|path| !is_ours(path)).collect();
+    if others.is_empty() || options.delete_other_files {
+        return Ok(());
+    }
+    let shown: Vec<String> = others.iter().take(10).map(|path| format!("{path:?}")).collect();
+    let more = others.get(10..).filter(|more| !more.is_empty());
+    let more = more.map(|more| format!(" and {} more", more.len())).unwrap_or_default();
+    Err(Error::conflict(format!(
+        "partwise did not write these files in {}, so it will not overwrite them: {}{more}",
+        place.output,
+        shown.join(", ")
+    ))
+    .with_help("move them away, or add --delete-other-files"))
+}
+
 impl Ledger {
-    /// Refuses, before any work is done, an overwrite that other files are in the way of.
-    pub(super) async fn check_replaceable(&self) -> Result<()> {
-        if self.overwrite == Some(Mode::OverwritePartitions) && self.place.file.is_none() {
-            return Ok(());
-        }
-        self.check_ours(&data_files(&self.place).await?)
-    }
-
-    fn check_ours(&self, files: &[String]) -> Result<()> {
-        let is_ours = |path: &&String| match &self.place.file {
-            Some(file) if file == *path => self.entry.totals.parts > 0 || self.entry.has_rows(),
-            _ => is_part_name(split(path).1) || split(path).1 == complete::SUCCESS,
-        };
-        let others: Vec<&String> = files.iter().filter(|path| !is_ours(path)).collect();
-        if others.is_empty() || self.sink.options.delete_other_files {
-            return Ok(());
-        }
-        let shown: Vec<String> = others.iter().take(10).map(|path| format!("{path:?}")).collect();
-        let more = others.get(10..).filter(|more| !more.is_empty());
-        let more = more.map(|more| format!(" and {} more", more.len())).unwrap_or_default();
-        Err(Error::conflict(format!(
-            "partwise did not write these files in {}, so it will not overwrite them: {}{more}",
-            self.place.output,
-            shown.join(", ")
-        ))
-        .with_help("move them away, or add --delete-other-files"))
-    }
-
     /// Notes, at a run's first commit, the files from before it.
     pub(super) async fn begin_overwrite(&mut self, next: &mut Entry) -> Result<()> {
         if let Some(mode) = self.overwrite.take() {
@@ -94,7 +111,7 @@ impl Ledger {
             let (mut doomed, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|path| {
                 if is_whole { is_now } else { directories.contains(split(path).0) }
             });
-            self.check_ours(&doomed)?;
+            check_ours(&self.place, &self.sink.options, &self.entry, &doomed)?;
             // The new file is renamed over a single one.
             doomed.retain(|path| Some(path) != self.place.file.as_ref());
             next.pending.delete = doomed;

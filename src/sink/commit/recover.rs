@@ -103,7 +103,7 @@ impl Ledger {
         let (options, place, entry) = (&self.sink.options, &self.place, &self.entry);
         if self.overwrite.is_some() {
             neighbours::check_finished(others)?;
-            self.check_replaceable().await?;
+            overwrite::check_replaceable(place, options, entry).await?;
         }
         let is_unknown = entry.committed.is_none() && others.iter().all(Neighbour::is_blank);
         if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {

@@ -24,7 +24,7 @@ use super::piece::{Columns, Piece, cores};
 use super::{Backlog, BadRow, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
 use crate::decode::Table;
-use crate::options::Setting;
+use crate::options::{Setting, column_index};
 use crate::{Error, Result};
 
 /// The types of a bounded job come from this much input at first.
@@ -169,6 +169,19 @@ impl Open {
         Ok(())
     }
 
+    /// Another reader would make a column of a folder such as `country=DE`.
+    fn note_folder_columns(&self, shared: &Shared) {
+        let schema = self.columns.schema();
+        let folders = self.works.iter().take(1).flat_map(|work| work.file.name.rsplit('/').skip(1));
+        for (key, _) in folders.filter_map(|folder| folder.split_once('=')) {
+            if column_index(&schema, key).is_err() {
+                shared.notices.give(format!(
+                    "the folders named {key}=... do not become a column; --sql can take it from _file"
+                ));
+            }
+        }
+    }
+
     /// Shows the columns about `budget` bytes of a feed. Returns whether that was all of it.
     fn study(&mut self, mut feed: Feed, budget: u64) -> Result<bool> {
         let mut bytes = 0;
@@ -261,6 +274,7 @@ impl Source for FileSource {
         if options.follow {
             open.columns.edit().fix();
         }
+        open.note_folder_columns(&self.shared);
         Ok(self.open.insert(open).columns.schema())
     }
 

@@ -23,6 +23,34 @@ fn no_value_changes_to_fit_a_type() {
 }
 
 #[test]
+fn only_columns_of_numbers_decide_the_decimal_mark() {
+    let remarks = "kg\tnote\n1.250\tok\n2.500\t3,4\n7.125\tsee above\n";
+    reads(
+        "a.tsv",
+        remarks,
+        &[],
+        "kg Float64, note Utf8",
+        &["1.25|ok", "2.5|3,4", "7.125|see above"],
+    );
+    let lists = "kg\tsizes\n1.250\t3,4\n";
+    let scratch = with_file("a.tsv", lists);
+    assert!(run(&scratch, &[]).stderr.contains("--schema 'sizes STRING'"));
+    assert_eq!(output(&scratch), ["1250|3.4"]);
+    reads("a.tsv", lists, &["--schema", "sizes STRING"], "kg Float64, sizes Utf8", &["1.25|3,4"]);
+}
+
+#[test]
+fn a_json_array_is_not_taken_for_csv() {
+    fails(&with_file("a", "[\n {\n \"a\":1\n }\n]\n"), &[], &["line 1", "jq -c"]);
+}
+
+#[test]
+fn a_folder_that_is_named_like_a_partition_gets_a_notice() {
+    assert!(run(&with_file("k=a/x.csv", "n\n1\n"), &[]).stderr.contains("folders named k="));
+    assert!(!run(&with_file("k=a/x.csv", "K\na\n"), &[]).stderr.contains("folders named"));
+}
+
+#[test]
 fn words_for_null_are_null_only_among_numbers() {
     let rows = ["1|NA", "NULL|DE", "NULL|NULL!", "NULL|\\N"];
     reads("a.csv", "n,s\n1,NA\nNA,DE\nNULL,NULL!\n\\N,\\N\n", &[], "n Int64, s Utf8", &rows);

@@ -138,3 +138,17 @@ fn a_new_column_on_a_stream_reaches_later_parts_and_totals_go_on() {
     assert!(child.wait().unwrap().success());
     assert_eq!(rows(&scratch.path("out")), ["1|1", "2|new|3"]);
 }
+
+#[test]
+fn what_would_mean_something_else_is_refused() {
+    let scratch = Scratch::new();
+    scratch.write("a.csv", "n\n1\n");
+    let refused = |flags: &[&str], words| {
+        scratch.fails(&[&["run", "a.csv", "-o", "-"], flags].concat(), 2, &[words])
+    };
+    for length in ["1month", "1M", "2 years"] {
+        refused(&["--window", length], "no fixed length");
+    }
+    refused(&["--format", "parquet"], "cannot be printed");
+    assert_eq!(refused(&["--sql", "selec 1"], "selec").stderr.matches("selec").count(), 1);
+}

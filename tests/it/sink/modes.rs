@@ -83,6 +83,17 @@ async fn a_stream_overwrites_only_when_it_is_new_and_has_rows() {
 }
 
 #[tokio::test]
+async fn an_overwrite_and_its_dry_run_refuse_to_empty_an_output_inside_their_own() {
+    let scratch = Scratch::new();
+    let (outer, inner) = (scratch.path("out"), scratch.path("out/orders"));
+    run(sink(&inner, &[]), keyed(0..1)).await.unwrap();
+    let overwrite = || sink(&outer, &[("mode", "overwrite")]);
+    assert_says(overwrite().would_delete().await, &["out/orders is an output of its own"]);
+    assert_says(run(overwrite(), keyed(1..2)).await, &["out/orders is an output of its own"]);
+    assert_eq!(rows(&inner), ["0|a"]);
+}
+
+#[tokio::test]
 async fn an_overwrite_waits_for_another_jobs_unfinished_work() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
