@@ -1,16 +1,17 @@
 //! Reads rows of a Parquet file into a table's columns.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
-    StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+    StringArray, StructArray, new_null_array,
 };
-use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::compute::{CastOptions, cast, cast_with_options, filter};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
@@ -158,8 +159,7 @@ impl ParquetFile {
     /// A column of the file that the table lacks, or cannot hold without a look at its values.
     pub fn differs_from(&self, table: &Table) -> Option<&String> {
         let found = table.names.assign(&self.names());
-        let differs = |(field, index): &(&Arc<arrow::datatypes::Field>, Option<usize>)| match index
-        {
+        let differs = |(field, index): &(&FieldRef, Option<usize>)| match index {
             None => table.options.on_new_column != OnNewColumn::Ignore,
             Some(index) => {
                 let mut widened = table.columns[*index].kind.clone();
@@ -192,13 +192,13 @@ impl ParquetFile {
         batch.ok_or_else(|| Error::bad_input("it has fewer rows than its footer says"))
     }
 
-    /// The columns of the table's full schema that are at `projection`.
+    /// The columns of the table's full schema that are at `projection`, less the rows that misfit.
     pub fn decode(
         &self,
         table: &Table,
         rows: &Range<u64>,
         projection: &[usize],
-    ) -> Result<RecordBatch> {
+    ) -> Result<(RecordBatch, Misfits)> {
         let (names, count) = (self.names(), (rows.end - rows.start) as usize);
         let found = table.names.assign(&names);
         let policy = table.options.on_new_column;
@@ -213,22 +213,49 @@ impl ParquetFile {
         let batch =
             if fields.is_empty() || count == 0 { None } else { Some(self.read(rows, &fields)?) };
         let schema = full_schema(table).project(projection)?;
-        let array = |(&index, field): (&usize, &Arc<arrow::datatypes::Field>)| -> Result<ArrayRef> {
+        let array = |(&index, field): (&usize, &FieldRef)| -> ArrayRef {
             let read = fields.iter().position(|&f| found[f] == Some(index)).zip(batch.as_ref());
-            Ok(match (read, field.data_type()) {
-                (Some((at, batch)), wanted) => convert(batch.column(at), wanted)
-                    .map_err(|e| e.context(format_args!("column {:?}", field.name())))?,
+            match (read, field.data_type()) {
+                (Some((at, batch)), _) => batch.column(at).clone(),
                 (None, wanted) if index < table.len() => new_null_array(wanted, count),
                 (None, DataType::Int64) => {
                     Arc::new(Int64Array::from_iter_values(rows.clone().map(|row| row as i64 + 1)))
                 }
                 (None, _) => Arc::new(StringArray::new_repeated(&self.origin, count)),
-            })
+            }
         };
-        let arrays = projection.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(count));
-        Ok(RecordBatch::try_new_with_options(schema.into(), arrays, &options)?)
+        fit(projection.iter().zip(schema.fields()).map(array).collect(), schema.into(), count)
     }
+}
+
+/// The rows with a value that its column cannot hold, each with the first such column and the reason.
+pub(crate) type Misfits = BTreeMap<usize, (String, Error)>;
+
+/// Gives arrays the schema's types, and leaves out the rows in which a value would change.
+fn fit(arrays: Vec<ArrayRef>, schema: SchemaRef, count: usize) -> Result<(RecordBatch, Misfits)> {
+    let batch = |arrays: &[ArrayRef], count| -> Result<_> {
+        let converted = arrays.iter().zip(schema.fields()).map(|(a, f)| convert(a, f.data_type()));
+        let (converted, options) = (converted.collect::<Result<_>>()?, RecordBatchOptions::new());
+        let options = options.with_row_count(Some(count));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), converted, &options)?)
+    };
+    let mut misfits = Misfits::new();
+    if let Ok(batch) = batch(&arrays, count) {
+        return Ok((batch, misfits));
+    }
+    for (array, field) in arrays.iter().zip(schema.fields()) {
+        if convert(array, field.data_type()).is_ok() {
+            continue;
+        }
+        for row in 0..count {
+            if let Err(reason) = convert(&array.slice(row, 1), field.data_type()) {
+                misfits.entry(row).or_insert_with(|| (field.name().clone(), reason));
+            }
+        }
+    }
+    let is_kept = BooleanArray::from_iter((0..count).map(|row| !misfits.contains_key(&row)));
+    let kept: Vec<_> = arrays.iter().map(|a| filter(a, &is_kept)).collect::<Result<_, _>>()?;
+    Ok((batch(&kept, count - misfits.len())?, misfits))
 }
 
 /// Casts an array, unless a value would change.
@@ -237,9 +264,12 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     if found == wanted {
         return Ok(array.clone());
     }
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(wanted, array.len()));
+    }
     let changed = || {
         Error::bad_input(format!(
-            "its {} values cannot be kept as {}",
+            "its {} value cannot be kept as {}",
             Kind::of(found),
             Kind::of(wanted)
         ))
@@ -249,8 +279,7 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
         if parts.fields().iter().any(|part| fields.find(part.name()).is_none()) {
             return Err(changed());
         }
-        let child = |field: &Arc<arrow::datatypes::Field>| match parts.column_by_name(field.name())
-        {
+        let child = |field: &FieldRef| match parts.column_by_name(field.name()) {
             Some(part) => convert(part, field.data_type()),
             None => Ok(new_null_array(field.data_type(), array.len())),
         };
@@ -264,7 +293,6 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let converted = cast_with_options(array, wanted, &strict).map_err(|_| changed())?;
     let is_same = Kind::of(found).data_type() == *wanted
-        || *found == DataType::Null
         || cast(&converted, found).is_ok_and(|back| back == array.clone());
     if is_same { Ok(converted) } else { Err(changed()) }
 }

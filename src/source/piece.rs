@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{Chunk, Decoded, Place};
+use super::{BadRow, Chunk, Decoded, Place};
 use crate::Result;
 use crate::decode::{
     Block, Decoder, InputOptions, Layout, Notices, ParquetFile, Table, full_schema, metadata_fields,
@@ -162,7 +162,7 @@ impl Columns {
         let (table, notices) = (self.table.clone(), self.notices.clone());
         let parts = match piece {
             Piece::Parquet(file, rows) => {
-                return Box::new(ParquetChunk { file, rows, table, split });
+                return Box::new(ParquetChunk { file, rows, table, bad: Mutex::default(), split });
             }
             Piece::Text(parts) => parts,
         };
@@ -240,20 +240,17 @@ struct ParquetChunk {
     file: Arc<ParquetFile>,
     rows: Range<u64>,
     table: Arc<Table>,
+    /// The rows that the last decoding left out, in order.
+    bad: Mutex<Vec<usize>>,
     split: u64,
 }
 
-impl Chunk for ParquetChunk {
-    fn decode(&self, projection: &[usize]) -> Result<Decoded> {
-        let batch = self.file.decode(&self.table, &self.rows, projection);
-        Ok(Decoded {
-            batch: batch.map_err(|e| e.context(&self.file.origin))?,
-            bad_rows: Vec::new(),
-        })
-    }
-
+impl ParquetChunk {
     /// A row's line is its number in the file, and it is written as JSON.
-    fn locate(&self, rows: &[usize]) -> Vec<Place> {
+    fn places(&self, rows: &[usize]) -> Vec<Place> {
+        if rows.is_empty() {
+            return Vec::new();
+        }
         let all: Vec<_> = (0..self.file.schema().fields().len()).collect();
         let mut places = match self.file.read(&self.rows, &all) {
             Ok(batch) => batch.locate(rows),
@@ -265,8 +262,31 @@ impl Chunk for ParquetChunk {
         }
         places
     }
+}
+
+impl Chunk for ParquetChunk {
+    fn decode(&self, projection: &[usize]) -> Result<Decoded> {
+        let decoded = self.file.decode(&self.table, &self.rows, projection);
+        let (batch, misfits) = decoded.map_err(|e| e.context(&self.file.origin))?;
+        let bad = Vec::from_iter(misfits.keys().copied());
+        let bad_rows = (self.places(&bad).into_iter().zip(misfits.into_values()))
+            .map(|(place, (column, reason))| BadRow { place, column: Some(column), reason })
+            .collect();
+        *self.bad.lock() = bad;
+        Ok(Decoded { batch, bad_rows })
+    }
+
+    fn locate(&self, rows: &[usize]) -> Vec<Place> {
+        self.places(&among_all(rows, &self.bad.lock()))
+    }
 
     fn split(&self) -> u64 {
         self.split
     }
+}
+
+/// Where rows of a decoded batch were before the `bad` ones, which are in order, were left out.
+pub(super) fn among_all(rows: &[usize], bad: &[usize]) -> Vec<usize> {
+    let good_before: Vec<_> = bad.iter().enumerate().map(|(earlier, at)| at - earlier).collect();
+    rows.iter().map(|&row| row + good_before.partition_point(|&good| good <= row)).collect()
 }

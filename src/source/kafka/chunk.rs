@@ -11,8 +11,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
+use super::mark::Mark;
 use crate::decode::{BadRow, Decoded, MessageDecoder, Messages, Place};
 use crate::source::Chunk;
+use crate::source::piece::among_all;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +82,11 @@ impl Records {
             self.key_bytes.extend_from_slice(key);
             self.key_bytes.len() - key.len()..self.key_bytes.len()
         }));
+    }
+
+    pub fn last(&self) -> Option<Mark> {
+        let last = self.offsets.len().checked_sub(1)?;
+        Some(Mark::new(self.offsets[last], self.timestamps[last], self.values.get(last)))
     }
 
     fn keys(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -182,10 +189,7 @@ impl Chunk for KafkaChunk {
     }
 
     fn locate(&self, rows: &[usize]) -> Vec<Place> {
-        let bad = self.bad.lock();
-        let records = 0..self.records.offsets.len();
-        let kept: Vec<_> = records.filter(|record| bad.binary_search(record).is_err()).collect();
-        rows.iter().map(|&row| self.place(kept[row])).collect()
+        among_all(rows, &self.bad.lock()).into_iter().map(|record| self.place(record)).collect()
     }
 
     fn split(&self) -> u64 {

@@ -221,6 +221,29 @@ impl Client {
     }
 }
 
+/// Whether librdkafka goes on trying by itself. The watcher reports an outage that lasts.
+pub(super) fn is_outage(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        BrokerTransportFailure
+            | AllBrokersDown
+            | Resolve
+            | OperationTimedOut
+            | RequestTimedOut
+            | SSL
+            | Authentication
+            | NotLeaderForPartition
+            | LeaderNotAvailable
+            | UnknownTopicOrPartition
+            | UnknownTopic
+            | UnknownPartition
+            | NotCoordinator
+            | CoordinatorNotAvailable
+            | GroupAuthorizationFailed
+    )
+}
+
 pub(super) fn list(
     topic: &str,
     offsets: impl IntoIterator<Item = (i32, Offset)>,

@@ -6,6 +6,7 @@
 mod chunk;
 mod client;
 mod group;
+mod mark;
 mod options;
 mod topic;
 mod watcher;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::chunk::{KafkaChunk, Metadata};
 use self::client::{Client, Cluster, NO_SUCH_TOPIC, Offsets};
 use self::group::Group;
+use self::mark::Marks;
 pub use self::options::{KafkaOptions, KafkaShare, KafkaStart, OnOffsetGap};
 use self::topic::Topic;
 use self::watcher::{Extent, Watcher};
@@ -42,9 +44,15 @@ struct Position {
     share: KafkaShare,
     /// The next offset to read, by topic and partition.
     offsets: BTreeMap<String, Offsets>,
+    #[serde(default)]
+    marks: BTreeMap<String, Marks>,
 }
 
 impl Position {
+    fn new(share: KafkaShare) -> Self {
+        Self { share, offsets: BTreeMap::new(), marks: BTreeMap::new() }
+    }
+
     fn read(state: &State) -> Result<Option<Self>> {
         let read = state.get(POSITION).map(|bytes| serde_json::from_slice(bytes)).transpose();
         read.map_err(|error| Error::corrupt(format!("the saved Kafka offsets: {error}")))
@@ -90,7 +98,7 @@ impl KafkaSource {
             names,
             decoder: MessageDecoder::new(&input, None)?,
             schema: Arc::new(Schema::empty()),
-            position: Position { share: options.kafka_share, offsets: BTreeMap::new() },
+            position: Position::new(options.kafka_share),
             input,
             options,
             topics: Vec::new(),
@@ -118,17 +126,23 @@ impl KafkaSource {
         }
     }
 
-    fn open_topic(&self, client: &Client, name: &str, is_new: bool) -> Result<Topic> {
+    fn open_topic(&mut self, client: &Client, name: &str, is_new: bool) -> Result<Topic> {
         let extent = Extent::of(client, name, self.options.kafka_share)?;
         let known = match is_new {
             true => self.first_offsets(client, name, &extent)?,
             false => self.position.offsets.get(name).cloned().unwrap_or_default(),
         };
         let mut starts = extent.starts.clone();
+        let marks = self.position.marks.entry(name.into()).or_default();
+        let is_same = mark::compare(client, name, marks, &extent)?;
         for (partition, next) in known {
-            match (topic::gap(name, partition, next, &extent), self.options.on_offset_gap) {
+            let gap = topic::gap(name, (partition, next), &extent, &is_same);
+            match (gap, self.options.on_offset_gap) {
                 (None, _) => drop(starts.insert(partition, next)),
-                (Some(gap), OnOffsetGap::Skip) => tracing::warn!("{}", gap.message()),
+                (Some(gap), OnOffsetGap::Skip) => {
+                    tracing::warn!("{}", gap.message());
+                    marks.remove(&partition);
+                }
                 (Some(gap), OnOffsetGap::Fail) => return Err(gap),
             }
         }
@@ -153,7 +167,8 @@ impl KafkaSource {
             let records = partition.take();
             self.bytes_read += records.values.byte_len() as u64;
             self.skipped += records.skipped;
-            if !records.values.is_empty() {
+            if let Some(last) = records.last() {
+                self.position.marks.entry(topic.name.to_string()).or_default().insert(id, last);
                 return Ok(Some(Next::Chunk(Box::new(KafkaChunk {
                     topic: topic.name.clone(),
                     partition: id,
@@ -179,9 +194,7 @@ impl KafkaSource {
             };
             let topic = &mut self.topics[self.turn];
             if !topic.fetch(wait)? {
-                // Opening again names the gap, or skips it.
-                let problem = format!("topic {} no longer has the offset to read", topic.name);
-                return Err(Error::unavailable(problem));
+                return Err(lost_offset(topic));
             }
             if let Some(next) = self.hand_out()? {
                 return Ok(Some(next));
@@ -224,13 +237,18 @@ impl KafkaSource {
     }
 }
 
+/// Makes the job open the source again, which names the gap or skips it.
+fn lost_offset(topic: &Topic) -> Error {
+    Error::unavailable(format!("topic {} no longer has the offset to read", topic.name))
+}
+
 impl Source for KafkaSource {
     fn open(&mut self, saved: &State) -> Result<SchemaRef> {
         self.close();
         let share = self.options.kafka_share;
         let position = Position::read(saved)?;
         let is_new = position.is_none();
-        self.position = position.unwrap_or(Position { share, offsets: BTreeMap::new() });
+        self.position = position.unwrap_or(Position::new(share));
         if self.position.share != share {
             let problem = format!("this job reads share {}, not {share}", self.position.share);
             return Err(Error::conflict(problem).with_help(
@@ -244,7 +262,8 @@ impl Source for KafkaSource {
         (self.bytes_read, self.skipped) = (0, 0);
 
         let client = self.cluster.client()?;
-        let topics = self.names.iter().map(|name| {
+        let names = self.names.clone();
+        let topics = names.iter().map(|name| {
             let topic = client.reach(name).and_then(|()| self.open_topic(&client, name, is_new));
             // A broker that is starting denies its topics for a moment, and this one was there.
             let was_read = self.position.offsets.contains_key(name);
@@ -254,7 +273,7 @@ impl Source for KafkaSource {
             })
         });
         self.topics = topics.collect::<Result<_>>()?;
-        self.watcher = Some(Watcher::start(client, self.names.clone(), share)?);
+        self.watcher = Some(Watcher::start(client, names, share)?);
         self.group = Some(Group::start(self.cluster.client()?, self.names.clone())?);
         Ok(self.schema.clone())
     }
@@ -264,6 +283,9 @@ impl Source for KafkaSource {
             && let Some(extents) = watcher.news()?.filter(|_| !self.options.until_end)
         {
             for (topic, extent) in self.topics.iter_mut().zip(extents) {
+                if topic.has_shrunk(&extent.ends) {
+                    return Err(lost_offset(topic));
+                }
                 topic.extend(&extent.starts, &extent.ends)?;
             }
         }

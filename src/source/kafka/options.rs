@@ -133,7 +133,7 @@ impl fmt::Display for KafkaShare {
     }
 }
 
-/// What to do when a saved offset has expired, or is past a partition's end.
+/// What to do when a saved offset has expired, is past a partition's end, or is of an earlier topic.
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnOffsetGap {
     /// Stop, and name the gap

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
 use super::chunk::Records;
-use super::client::{self, Client, Offsets};
+use super::client::{self, Client, Offsets, is_outage};
 use super::watcher::Extent;
 use crate::{Error, Result};
 
@@ -20,6 +20,7 @@ use crate::{Error, Result};
 const FETCH_BYTES: usize = 1 << 20;
 /// What a record counts for besides its value and its key.
 const RECORD_BYTES: usize = 32;
+const REPLACED: &str = "the topic was created again or truncated, or this is another cluster";
 
 pub(super) struct Partition {
     /// The offset after the last record that was handed out.
@@ -83,6 +84,11 @@ impl Topic {
         assigned.map_err(|error| self.client.explain(&self.name, &error))
     }
 
+    /// Whether a partition ends earlier than it did.
+    pub fn has_shrunk(&self, ends: &Offsets) -> bool {
+        self.partitions.iter().any(|(id, p)| ends.get(id).is_some_and(|&end| end < p.end))
+    }
+
     /// Takes what librdkafka has, and waits only if that is nothing. False if an offset has gone.
     pub fn fetch(&mut self, mut wait: Duration) -> Result<bool> {
         let consumer = &self.client.consumer;
@@ -131,40 +137,26 @@ impl Topic {
     }
 }
 
-/// Whether librdkafka goes on trying by itself. The watcher reports an outage that lasts.
-fn is_outage(code: Code) -> bool {
-    use Code::*;
-    matches!(
-        code,
-        BrokerTransportFailure
-            | AllBrokersDown
-            | Resolve
-            | OperationTimedOut
-            | RequestTimedOut
-            | SSL
-            | Authentication
-            | NotLeaderForPartition
-            | LeaderNotAvailable
-            | UnknownTopicOrPartition
-            | UnknownTopic
-            | UnknownPartition
-            | NotCoordinator
-            | CoordinatorNotAvailable
-            | GroupAuthorizationFailed
-    )
-}
-
 /// The error for a saved offset that the partition does not have, if that is so.
-pub(super) fn gap(topic: &str, partition: i32, next: i64, extent: &Extent) -> Option<Error> {
+pub(super) fn gap(
+    topic: &str,
+    (partition, next): (i32, i64),
+    extent: &Extent,
+    is_same: &BTreeMap<i32, bool>,
+) -> Option<Error> {
+    // A partition that cannot be checked is as good as the others.
+    let is_same = is_same.get(&partition).copied().unwrap_or_else(|| is_same.values().all(|&s| s));
     let problem = match (extent.starts.get(&partition), extent.ends.get(&partition)) {
         (Some(&start), _) if next < start => {
             format!("offsets {next} to {} expired or were deleted before they were read", start - 1)
         }
-        (_, Some(&end)) if next > end => format!(
-            "the saved offset {next} is past the end, {end}; \
-             the topic was created again or truncated, or this is another cluster"
-        ),
+        (_, Some(&end)) if next > end => {
+            format!("the saved offset {next} is past the end, {end}; {REPLACED}")
+        }
         (_, None) => format!("the job has read it up to offset {next}, but it no longer exists"),
+        (Some(&start), _) if next > start && !is_same => {
+            format!("the records before offset {next} are not those that were read; {REPLACED}")
+        }
         _ => return None,
     };
     Some(

@@ -225,6 +225,20 @@ fn parquet_and_text_are_inputs_too() {
 }
 
 #[test]
+fn a_parquet_value_that_does_not_fit_is_a_bad_row() {
+    let scratch = Scratch::new();
+    scratch.write("a.csv", "id,n\n1,1\n2,2.5\n3,\n4,4.5\n5,0\n6,6\n");
+    scratch.succeeds(&["run", "a.csv", "-o", "in"]);
+    let flags = ["--schema", "n INT", "--sql", "SELECT id, 6 / n AS m FROM input"];
+    fails(&scratch, &flags, &[".parquet line 2", "\"n\"", "--on-bad-row reject"]);
+    run(&scratch, &[&flags[..], &["--on-bad-row", "reject"]].concat());
+    assert_eq!(output(&scratch), ["1|6", "3|NULL", "6|1"]);
+    let query = "SELECT _line, id, n FROM input";
+    let again = ["run", "out/_partwise/default/rejected", "-o", "-", "--sql", query];
+    assert_eq!(scratch.succeeds(&again).stdout, "_line,id,n\n2,2,2.5\n4,4,4.5\n5,5,0.0\n");
+}
+
+#[test]
 fn globs_take_whole_folders_but_no_hidden_or_half_copied_files() {
     let scratch = Scratch::new();
     let names =

@@ -124,6 +124,26 @@ fn an_offset_past_the_end_is_an_error_that_names_the_way_out() {
 
 #[test]
 #[ignore = "needs tests/services/run"]
+fn a_topic_created_again_is_noticed_though_it_has_grown_past_the_saved_offset() {
+    let (job, topic) = Job::new(|| Topic::new(1));
+    let words = ["created again", "--on-offset-gap skip"];
+    topic.send_ids(0, 0..2);
+    job.read_to_end(&[]);
+    let topic = topic.recreate();
+    topic.send_ids(0, 2..5);
+    job.start(&["--until-end"]).exits(1, &words);
+    assert_eq!(job.rows(), ["0", "1"]);
+    job.read_to_end(&["--on-offset-gap", "skip"]);
+
+    topic.send_ids(0, [5]);
+    let mut run = job.start(&[]);
+    run.until("the last row", || job.rows() == ["0", "1", "2", "3", "4", "5"]);
+    topic.recreate();
+    run.exits(1, &words);
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
 fn latest_skips_nothing_after_a_crash_or_in_a_partition_added_later() {
     let (job, mut topic) = Job::new(|| Topic::new(1));
     topic.send_ids(0, [0]);
