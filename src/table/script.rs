@@ -51,12 +51,21 @@ async fn run_all(statements: &str, out: &mut (dyn Write + Send), as_table: bool)
                 rows => print_csv(rows, out).await,
             }
         };
-        outcome.await.map_err(|error| match count {
+        outcome.await.map_err(with_way_out).map_err(|error| match count {
             1 => error,
             _ => error.context(format_args!("statement {} of {count}", index + 1)),
         })?;
     }
     Ok(())
+}
+
+fn with_way_out(error: Error) -> Error {
+    match error.message().contains("HashJoinInput") {
+        true => {
+            error.with_help("SET datafusion.optimizer.prefer_hash_join = false lets a join spill")
+        }
+        false => error,
+    }
 }
 
 async fn execute(

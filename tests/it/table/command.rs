@@ -46,6 +46,13 @@ fn a_failure_names_its_statement_and_ends_the_script() {
 }
 
 #[test]
+fn a_join_that_outgrows_memory_says_how_to_make_it_spill() {
+    let join = "SET datafusion.runtime.memory_limit = '1M';
+        SELECT count(*) FROM range(1000000) a JOIN range(1000000) b ON a.value = b.value";
+    Scratch::new().fails(&["sql", join], 1, &["SET datafusion.optimizer.prefer_hash_join = false"]);
+}
+
+#[test]
 fn a_closed_pipe_ends_a_result_and_the_script_goes_on() {
     let scratch = Scratch::new();
     let statements = "SELECT * FROM range(1000000000000);
