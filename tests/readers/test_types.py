@@ -1,7 +1,9 @@
 """Every type reads back value for value, from directories named as Spark names them."""
 
+import random
 from functools import cache
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -53,6 +55,17 @@ def test_every_codec_is_read(reader, reader_name, flags, codec, written, partwis
     table = written(*flags)[0].select(["id", "many_text", "few_f64", "k_flag"]).slice(0, 3000)
     output = partwise.write(table, tmp_path, ["k_flag"], "--compression", codec, *flags)
     assert not differences(reader.read(output), table)
+
+
+def test_snappy_pages_with_copies_from_far_back_are_read(reader, flags, partwise, tmp_path):
+    rng = random.Random(1)
+    words = [rng.randbytes(rng.randint(1, 40)).hex() for _ in range(1500)]
+    texts = [" ".join(rng.choices(words, k=rng.randint(1, 30))) for _ in range(2000)]
+    table = pa.table({"id": range(len(texts)), "body": texts, "k": ["a"] * len(texts)})
+    output = partwise.write(table, tmp_path, ["k"], *flags)
+    assert not differences(reader.read(output), table)
+    stored = sum(part.stat().st_size for part in output.path.rglob("*.parquet"))
+    assert stored < sum(map(len, texts)) * 0.8
 
 
 def test_the_sample_meets_every_encoding(written):

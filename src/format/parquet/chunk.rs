@@ -169,7 +169,7 @@ impl ChunkWriter {
             push(&mut body, written..written + count);
             written += count;
             let page = Page::DataPage {
-                buf: self.compression.compress(&body)?.into(),
+                buf: self.compress(&body, encoding)?,
                 num_values: rows as u32,
                 encoding,
                 def_level_encoding: Encoding::RLE,
@@ -195,8 +195,7 @@ impl ChunkWriter {
         };
         let mut body = Vec::new();
         codes.firsts.iter().for_each(|first| push(&mut body, *first as usize));
-        let (buf, num_values) =
-            (self.compression.compress(&body)?.into(), codes.firsts.len() as u32);
+        let (buf, num_values) = (self.compress(&body, Encoding::PLAIN)?, codes.firsts.len() as u32);
         self.write_page(
             Page::DictionaryPage { buf, num_values, encoding, is_sorted: false },
             body.len(),
@@ -212,6 +211,18 @@ impl ChunkWriter {
             out.push(width as u8);
             bits::push_hybrid(out, &codes.rows[range], width);
         })
+    }
+
+    fn compress(&self, body: &[u8], encoding: Encoding) -> Result<Bytes> {
+        let own = match (self.compression, encoding) {
+            // The other encodings pack bits, which seldom repeat. The library is quick with those.
+            #[cfg(target_arch = "x86_64")]
+            (Compression::Snappy, Encoding::PLAIN | Encoding::DELTA_LENGTH_BYTE_ARRAY) => {
+                super::snappy::compress(body)
+            }
+            _ => None,
+        };
+        Ok(own.map_or_else(|| self.compression.compress(body), Ok)?.into())
     }
 
     /// Appends which rows are null, and returns how many are not.

@@ -7,6 +7,8 @@ mod bits;
 mod chunk;
 mod numbers;
 mod schema;
+#[cfg(target_arch = "x86_64")]
+mod snappy;
 mod strings;
 #[cfg(test)]
 mod tests;
