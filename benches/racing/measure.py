@@ -1,5 +1,6 @@
 """Runs a process and says what it cost."""
 
+import atexit
 import os
 import resource
 import shutil
@@ -69,15 +70,17 @@ def descendants_peak_bytes(pid: int | None = None) -> int:
 def fresh_folder(parent: Path = DATA) -> Iterator[Path]:
     """An empty folder, by default on the inputs' disk, with nothing waiting to be written there.
 
-    Pages that an earlier run left dirty would otherwise be paid for by the next fsync.
+    Pages that an earlier run left dirty would otherwise be paid for by the next fsync. Its files
+    are emptied afterwards, and removed only at exit: ext4 without a journal makes each new file
+    slowly for a minute after many were removed, which would charge one run for another's.
     """
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+    atexit.register(shutil.rmtree, folder)
     os.sync()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder)
+    yield folder
+    for path in filter(Path.is_file, folder.rglob("*")):
+        os.truncate(path, 0)
 
 
 def visible_files(folder: Path) -> list[Path]:
