@@ -119,6 +119,8 @@ def kinds(first_year):
         "record": (fields, [{"n": None, "at": None, "price": None}], record),
         "records": (pa.list_(fields), [[], [None]], lambda rng: [record(rng)]),
         "grid": (pa.list_(pa.list_(pa.int64())), [[[]], [None, [1]]], lambda rng: [numbers(rng)]),
+        "words": (pa.list_(pa.string()), [[], [None], [""]], lambda rng: [text(rng), text(rng)]),
+        "reals": (pa.list_(pa.float64()), [[], floats], lambda rng: [rng.random()]),
         "lookup": (
             pa.map_(pa.string(), pa.float64()),
             [[], [("a", None), ("b", NAN)]],

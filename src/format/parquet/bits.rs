@@ -66,6 +66,15 @@ fn pack_wide(values: &[u64; GROUP], width: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(&pending.to_le_bytes()[..bits / 8]);
 }
 
+/// What `push` appends, behind its length.
+pub(super) fn push_sized(out: &mut Vec<u8>, push: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[0; 4]);
+    let start = out.len();
+    push(out);
+    let len = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&len.to_le_bytes());
+}
+
 /// One run of the hybrid encoding: `value`, `count` times.
 pub(super) fn push_run(out: &mut Vec<u8>, value: u32, count: usize, width: usize) {
     push_varint(out, (count as u64) << 1);

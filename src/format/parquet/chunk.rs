@@ -1,13 +1,13 @@
-//! A flat column's chunk: its pages, nulls, compression and metadata.
+//! A leaf column's chunk: its pages, nulls, compression and metadata.
 //!
 //! The stock writer takes several passes and a dictionary lookup for each value of each column.
 //! This one sees the whole chunk first, so it picks an encoding once and runs one tight loop.
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{cast, filter};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use bytes::Bytes;
 use parquet::basic::{Compression as Codec, ConvertedType, Encoding, PageType};
@@ -18,6 +18,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::levels::Levels;
 use super::{bits, numbers, strings};
 use crate::Result;
 use crate::dictionary::Codes;
@@ -27,21 +28,16 @@ pub(super) const PAGE_ROWS: usize = 64 << 10;
 /// Readers hold a chunk's whole dictionary in memory.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 
-/// Whether [`ChunkWriter`] takes this stored type.
+/// Whether [`ChunkWriter`] takes all the leaves of this stored type.
 pub(super) fn takes(data_type: &DataType) -> bool {
     use DataType::*;
-    matches!(
-        data_type,
-        Int8 | Int16
-            | Int32
-            | Int64
-            | Date32
-            | Timestamp(..)
-            | Float32
-            | Float64
-            | Decimal128(..)
-            | Binary
-    )
+    match data_type {
+        Int8 | Int16 | Int32 | Int64 | Date32 | Timestamp(..) | Decimal128(..) => true,
+        Float32 | Float64 | Binary | Utf8 => true,
+        List(item) => takes(item.data_type()),
+        Struct(fields) => fields.iter().all(|field| takes(field.data_type())),
+        _ => false,
+    }
 }
 
 pub(super) fn codec(compression: Compression) -> Codec {
@@ -86,13 +82,20 @@ pub(super) fn dictionary_pays(
     })
 }
 
+/// Which of a chunk's slots have a value. In a flat column, the slots are the rows.
+pub(super) enum Shape {
+    Flat(Option<NullBuffer>),
+    Nested(Levels),
+}
+
 pub(super) struct ChunkWriter {
     leaf: ColumnDescPtr,
     compression: Compression,
     /// Whether only plain and dictionary encodings may be used.
     pub legacy: bool,
-    rows: usize,
-    nulls: Option<NullBuffer>,
+    slots: usize,
+    null_count: usize,
+    shape: Shape,
     out: TrackedWrite<Vec<u8>>,
     dictionary_bytes: Option<usize>,
     uncompressed_bytes: usize,
@@ -105,8 +108,9 @@ impl ChunkWriter {
             leaf,
             compression,
             legacy,
-            rows: 0,
-            nulls: None,
+            slots: 0,
+            null_count: 0,
+            shape: Shape::Flat(None),
             out: TrackedWrite::new(Vec::new()),
             dictionary_bytes: None,
             uncompressed_bytes: 0,
@@ -114,17 +118,21 @@ impl ChunkWriter {
         }
     }
 
-    pub fn encode(mut self, column: &ArrayRef) -> Result<(Bytes, ColumnCloseResult)> {
-        self.rows = column.len();
-        self.nulls = column.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
-        let values = match &self.nulls {
-            Some(nulls) => filter(column, &BooleanArray::new(nulls.inner().clone(), None))?,
-            None => column.clone(),
-        };
+    /// Encodes the `values` that are not null, of so many rows.
+    pub fn encode(
+        mut self,
+        values: &ArrayRef,
+        shape: Shape,
+        rows: usize,
+    ) -> Result<(Bytes, ColumnCloseResult)> {
+        self.slots = if let Shape::Nested(levels) = &shape { levels.len() } else { rows };
+        (self.null_count, self.shape) = (self.slots - values.len(), shape);
         let width = self.leaf.type_length() as usize;
         let is_text = self.leaf.converted_type() == ConvertedType::UTF8;
         let statistics = match values.data_type() {
-            DataType::Binary => strings::write(&mut self, values.as_binary(), is_text)?,
+            DataType::Binary | DataType::Utf8 => {
+                strings::write(&mut self, cast(values, &DataType::Binary)?.as_binary(), is_text)?
+            }
             DataType::Float32 => {
                 numbers::floats(&mut self, values.as_primitive::<Float32Type>().values(), |v| {
                     v as f32
@@ -139,19 +147,19 @@ impl ChunkWriter {
                 width,
             )?,
             DataType::Int64 | DataType::Timestamp(..) => {
-                let values = cast(&values, &DataType::Int64)?;
+                let values = cast(values, &DataType::Int64)?;
                 numbers::integers(&mut self, values.as_primitive::<Int64Type>().values())?
             }
             _ => {
-                let values = cast(&values, &DataType::Int32)?;
+                let values = cast(values, &DataType::Int32)?;
                 numbers::integers(&mut self, values.as_primitive::<Int32Type>().values())?
             }
         };
-        self.finish(statistics)
+        self.finish(statistics, rows)
     }
 
     pub fn null_count(&self) -> Option<u64> {
-        Some(self.nulls.as_ref().map_or(0, NullBuffer::null_count) as u64)
+        Some(self.null_count as u64)
     }
 
     /// Writes the data pages. `push` appends a range of the values that are not null.
@@ -161,24 +169,29 @@ impl ChunkWriter {
         page_rows: usize,
         mut push: impl FnMut(&mut Vec<u8>, Range<usize>),
     ) -> Result<()> {
-        let (mut body, mut written) = (Vec::new(), 0);
-        for start in (0..self.rows).step_by(page_rows) {
-            let rows = page_rows.min(self.rows - start);
+        let (mut body, mut start, mut written, mut count) = (Vec::new(), 0, 0, 0);
+        while start < self.slots {
             body.clear();
-            let count = self.push_levels(&mut body, start, rows);
-            push(&mut body, written..written + count);
-            written += count;
+            let mut end = self.slots.min(start + page_rows);
+            let values = match &self.shape {
+                Shape::Flat(nulls) => push_nulls(&mut body, nulls.as_ref(), start, end - start),
+                Shape::Nested(levels) => {
+                    end = levels.row_start(end);
+                    levels.push(&mut body, start..end)
+                }
+            };
+            push(&mut body, written..written + values);
             let page = Page::DataPage {
                 buf: self.compress(&body, encoding)?,
-                num_values: rows as u32,
+                num_values: (end - start) as u32,
                 encoding,
                 def_level_encoding: Encoding::RLE,
                 rep_level_encoding: Encoding::RLE,
                 statistics: None,
             };
             self.write_page(page, body.len())?;
+            (start, written, count) = (end, written + values, count + 1);
         }
-        let count = self.rows.div_ceil(page_rows) as i32;
         self.pages.push(PageEncodingStats { page_type: PageType::DATA_PAGE, encoding, count });
         Ok(())
     }
@@ -225,24 +238,6 @@ impl ChunkWriter {
         Ok(own.map_or_else(|| self.compression.compress(body), Ok)?.into())
     }
 
-    /// Appends which rows are null, and returns how many are not.
-    fn push_levels(&self, out: &mut Vec<u8>, start: usize, rows: usize) -> usize {
-        let valid = self.nulls.as_ref().map(|nulls| nulls.inner().slice(start, rows));
-        let count = valid.as_ref().map_or(rows, |valid| valid.count_set_bits());
-        out.extend_from_slice(&[0; 4]);
-        match valid.filter(|_| count != 0 && count != rows) {
-            // Arrow's validity bitmap is already Parquet's bit packing.
-            Some(valid) => {
-                bits::push_packed_header(out, rows);
-                out.extend_from_slice(&valid.sliced()[..rows.div_ceil(8)]);
-            }
-            None => bits::push_run(out, u32::from(count != 0), rows, 1),
-        }
-        let len = out.len() as u32 - 4;
-        out[..4].copy_from_slice(&len.to_le_bytes());
-        count
-    }
-
     fn write_page(&mut self, page: Page, uncompressed_bytes: usize) -> Result<()> {
         let page = CompressedPage::new(page, uncompressed_bytes);
         let written = SerializedPageWriter::new(&mut self.out).write_page(page)?;
@@ -250,20 +245,35 @@ impl ChunkWriter {
         Ok(())
     }
 
-    fn finish(self, statistics: Statistics) -> Result<(Bytes, ColumnCloseResult)> {
+    fn finish(self, statistics: Statistics, rows: usize) -> Result<(Bytes, ColumnCloseResult)> {
         let bytes = self.out.into_inner()?;
         let encodings = self.pages.iter().map(|pages| pages.encoding).chain([Encoding::RLE]);
         let metadata = ColumnChunkMetaData::builder(self.leaf)
             .set_compression(codec(self.compression))
             .set_encodings(encodings.collect())
             .set_page_encoding_stats(self.pages)
-            .set_num_values(self.rows as i64)
+            .set_num_values(self.slots as i64)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(self.uncompressed_bytes as i64)
             .set_dictionary_page_offset(self.dictionary_bytes.map(|_| 0))
             .set_data_page_offset(self.dictionary_bytes.unwrap_or(0) as i64)
             .set_statistics(statistics)
             .build()?;
-        Ok((bytes.into(), closed(metadata, self.rows)))
+        Ok((bytes.into(), closed(metadata, rows)))
     }
+}
+
+/// Appends which rows of a flat column are null, and returns how many are not.
+fn push_nulls(out: &mut Vec<u8>, nulls: Option<&NullBuffer>, start: usize, rows: usize) -> usize {
+    let valid = nulls.map(|nulls| nulls.inner().slice(start, rows));
+    let count = valid.as_ref().map_or(rows, |valid| valid.count_set_bits());
+    bits::push_sized(out, |out| match valid.filter(|_| count != 0 && count != rows) {
+        // Arrow's validity bitmap is already Parquet's bit packing.
+        Some(valid) => {
+            bits::push_packed_header(out, rows);
+            out.extend_from_slice(&valid.sliced()[..rows.div_ceil(8)]);
+        }
+        None => bits::push_run(out, count.min(1) as u32, rows, 1),
+    });
+    count
 }

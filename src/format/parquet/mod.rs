@@ -1,10 +1,11 @@
 //! Parquet that Spark, Hive and Trino read.
 //!
 //! `SerializedFileWriter` writes every file and footer. Column chunks come from the stock
-//! `ArrowColumnWriter`, or for the common flat types from the encoder in this folder.
+//! `ArrowColumnWriter`, or for the common types from the encoder in this folder.
 
 mod bits;
 mod chunk;
+mod levels;
 mod numbers;
 mod schema;
 #[cfg(target_arch = "x86_64")]
@@ -16,7 +17,7 @@ mod types;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
@@ -27,7 +28,8 @@ use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
-use self::chunk::ChunkWriter;
+use self::chunk::{ChunkWriter, Shape};
+use self::levels::{for_each_leaf, present};
 use self::types::Types;
 use super::{Block, Columns, Compat, Compression, FormatOptions};
 use crate::Result;
@@ -71,8 +73,8 @@ impl Parquet {
         let (descriptor, properties) = schema::describe(&physical, compression)?;
         let physical = Types::text_as_bytes(&physical);
         let stock = physical.fields().iter().map(|field| {
-            let is_flat = chunk::takes(field.data_type());
-            (!is_flat).then(|| schema::stock_writers(field, &properties)).transpose()
+            let is_ours = chunk::takes(field.data_type());
+            (!is_ours).then(|| schema::stock_writers(field, &properties)).transpose()
         });
         let stock = stock.collect::<Result<_>>()?;
         Ok(Self { types, stored, physical, descriptor, properties, compression, stock })
@@ -100,10 +102,18 @@ impl Parquet {
             let column = columns.column(index)?;
             group.rows = column.len();
             let Some(stock) = stock else {
-                let leaf = self.descriptor.column(group.chunks.len());
-                let writer = ChunkWriter::new(leaf, self.compression, self.types.legacy);
-                let (bytes, close) = writer.encode(&column)?;
-                group.chunks.push(Chunk::Bytes(bytes, close));
+                let mut leaf = |values: &ArrayRef, shape| {
+                    let leaf = self.descriptor.column(group.chunks.len());
+                    let writer = ChunkWriter::new(leaf, self.compression, self.types.legacy);
+                    let (bytes, close) = writer.encode(values, shape, group.rows)?;
+                    group.chunks.push(Chunk::Bytes(bytes, close));
+                    Ok(())
+                };
+                if field.data_type().is_nested() {
+                    for_each_leaf(&column, &mut |values, at| leaf(values, Shape::Nested(at)))?;
+                } else {
+                    leaf(&present(&column)?, Shape::Flat(column.nulls().cloned()))?;
+                }
                 continue;
             };
             let writers = stock.create_column_writers(0)?;

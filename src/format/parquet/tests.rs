@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use arrow::array::*;
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -63,9 +63,37 @@ fn column(rng: &mut Rng, rows: usize) -> ArrayRef {
         )),
         _ => Arc::new(StringArray::from_iter_values(values.map(text))),
     };
+    with_nulls(rng, array)
+}
+
+/// Makes some of the values null, and leaves out the first three.
+fn with_nulls(rng: &mut Rng, array: ArrayRef) -> ArrayRef {
     let share = [0.0, 0.0, 0.01, 0.5, 1.0][rng.usize(..5)];
     let nulls: NullBuffer = (0..array.len()).map(|_| rng.f32() >= share).collect();
-    make_array(array.to_data().into_builder().nulls(Some(nulls)).build().unwrap()).slice(3, rows)
+    let data = array.to_data().into_builder().nulls(Some(nulls)).build().unwrap();
+    make_array(data).slice(3, array.len() - 3)
+}
+
+/// Lists and structs, `depth` deep at most. A null one may still have items.
+fn nested(rng: &mut Rng, rows: usize, depth: u8) -> ArrayRef {
+    let array: ArrayRef = match (depth, rng.bool()) {
+        (0, _) => return column(rng, rows),
+        (_, true) => {
+            let longest = rng.usize(..4);
+            let offsets = OffsetBuffer::from_lengths((0..rows + 3).map(|_| rng.usize(..=longest)));
+            let items = nested(rng, offsets[rows + 3] as usize, depth - 1);
+            let item = Field::new("element", items.data_type().clone(), true);
+            Arc::new(ListArray::new(item.into(), offsets, items, None))
+        }
+        (_, false) => {
+            let children = [column(rng, rows + 3), nested(rng, rows + 3, depth - 1)];
+            let field =
+                |(name, child): (_, &ArrayRef)| Field::new(name, child.data_type().clone(), true);
+            let fields = ["a", "b"].into_iter().zip(&children).map(field).collect();
+            Arc::new(StructArray::new(fields, children.into(), None))
+        }
+    };
+    with_nulls(rng, array)
 }
 
 fn write(parquet: &Parquet, blocks: impl IntoIterator<Item = RowGroup>) -> Bytes {
@@ -162,6 +190,29 @@ fn random_columns_read_back_with_the_stock_writers_statistics() {
         ["DELTA_BINARY_PACKED", "DELTA_LENGTH_BYTE_ARRAY", "PLAIN", "RLE", "RLE_DICTIONARY"]
     );
     assert_eq!(met(true), ["PLAIN", "PLAIN_DICTIONARY", "RLE"]);
+}
+
+#[test]
+fn random_lists_and_structs_read_back_with_the_stock_writers_counts() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let rows = if seed % 50 == 0 { 70_000 } else { rng.usize(1..400) };
+        let column = nested(rng, rows, 1 + seed as u8 % 4);
+        let batch = RecordBatch::try_from_iter([("c", column)]).unwrap();
+        let mut parquet = format(&batch, false, Compression::Snappy);
+        let conformed = parquet.conform(&batch).unwrap();
+        let mut counts = Vec::new();
+        assert!(parquet.stock[0].is_none());
+        for _ in ["ours", "stock"] {
+            let file = write(&parquet, [parquet.encode(&conformed).unwrap()]);
+            let (back, chunks) = read(&parquet, file);
+            assert_eq!(back.column(0), batch.column(0), "seed {seed}");
+            counts.push(chunks[0].num_values());
+            let field = &parquet.physical.fields()[0];
+            parquet.stock[0] = Some(schema::stock_writers(field, &parquet.properties).unwrap());
+        }
+        assert_eq!(counts[0], counts[1], "seed {seed}");
+    }
 }
 
 #[test]
