@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
-use tokio::task::spawn_blocking;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, mpsc};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::Routed;
 use super::in_order::InOrder;
@@ -177,6 +178,29 @@ impl Buffer {
         }
     }
 
+    /// Encodes the last rows of each partition and hands on its files, until nobody takes them.
+    ///
+    /// A task for each partition would wander over the pool's threads, and each keeps its own heap.
+    fn seal_all(&self) -> (mpsc::Receiver<Result<Vec<OpenPart>>>, Vec<JoinHandle<()>>) {
+        let partitions = Vec::from_iter(self.queues.iter().flat_map(|q| q.lock().finish()));
+        let threads = self.staging.threads.min(partitions.len());
+        let (sender, sealed) = mpsc::channel(threads.max(1));
+        let partitions = Arc::new(Mutex::new(partitions.into_iter()));
+        let sealers = (0..threads).map(|_| {
+            let (partitions, spill, sender) =
+                (partitions.clone(), self.spill.clone(), sender.clone());
+            spawn_blocking(move || {
+                for (partition, task) in std::iter::from_fn(|| partitions.lock().next()) {
+                    let written = task.map(|task| task.run(&spill)).transpose();
+                    if sender.blocking_send(written.and_then(|_| partition.close())).is_err() {
+                        return;
+                    }
+                }
+            })
+        });
+        (sealed, sealers.collect())
+    }
+
     /// Waits for the open turns, then closes every file and makes it durable.
     pub async fn close(self: Arc<Self>) -> Result<Vec<Piece>> {
         drop(self.open_turns.write().await);
@@ -188,21 +212,10 @@ impl Buffer {
         let buffer = self.clone();
         spawn_blocking(move || buffer.work()).await??;
 
-        let partitions = self.queues.iter().flat_map(|queues| queues.lock().finish());
-        let closing = partitions.collect::<Vec<_>>().into_iter().map(|(partition, task)| {
-            let spill = self.spill.clone();
-            async move {
-                spawn_blocking(move || {
-                    task.map(|task| task.run(&spill)).transpose()?;
-                    partition.close()
-                })
-                .await?
-            }
-        });
+        let (mut sealed, sealers) = self.seal_all();
         let rejects = self.intake.lock().rejects.take().map(Ok);
         let tries = self.staging.tries;
-        let mut pieces: Vec<Piece> = stream::iter(closing.collect::<Vec<_>>())
-            .buffer_unordered(self.staging.threads)
+        let mut pieces: Vec<Piece> = stream::poll_fn(move |context| sealed.poll_recv(context))
             .map_ok(|parts| stream::iter(parts).map(Ok))
             .try_flatten()
             .chain(stream::iter(rejects))
@@ -211,6 +224,8 @@ impl Buffer {
             .try_collect()
             .boxed()
             .await?;
+        // One that panicked has left its partition out.
+        try_join_all(sealers).await?;
         pieces.sort_by(|a, b| (a.staged.len(), &a.staged).cmp(&(b.staged.len(), &b.staged)));
         self.staging.sync(&pieces).await.map(|()| pieces)
     }

@@ -222,26 +222,30 @@ impl Queues {
         let room = if short_bytes <= budget / 3 { short_bytes } else { budget / 16 };
 
         (self.runs, self.needed_bytes) = (Gauge::default(), 0);
-        for (_, queue) in queues {
+        let mut spills = Vec::new();
+        for (path, queue) in queues {
             let bytes = queue.memory_bytes + overhead;
-            self.tasks.push_back(if is_fair(queue) {
-                queue.encode()
+            if is_fair(queue) {
+                self.tasks.push_back(queue.encode());
             } else if short_bytes > room {
                 short_bytes -= bytes;
-                queue.relocate(None)
+                spills.push((path, queue.relocate(None)));
             } else {
                 self.needed_bytes += queue.memory_bytes;
-                queue.relocate(Some(self.runs.add(bytes)))
-            });
+                self.tasks.push_back(queue.relocate(Some(self.runs.add(bytes))));
+            }
         }
+        // In the order in which they will be read, so that the system can read ahead.
+        spills.sort_unstable_by_key(|(path, _)| *path);
+        self.tasks.extend(spills.into_iter().map(|(_, task)| task));
     }
 
-    /// Each partition with the task for its last rows, the largest first so that threads end together.
+    /// Each partition with the task for its last rows. The far larger ones come first, so that
+    /// threads end together.
     pub fn finish(&mut self) -> Vec<(Arc<Partition>, Option<Task>)> {
         let mut queues: Vec<_> = self.queues.drain().collect();
-        queues.sort_unstable_by(|(a, queue_a), (b, queue_b)| {
-            queue_b.bytes.cmp(&queue_a.bytes).then(a.cmp(b))
-        });
+        let size = |queue: &Queue| Reverse(queue.bytes.checked_ilog2());
+        queues.sort_unstable_by(|a, b| (size(&a.1), &a.0).cmp(&(size(&b.1), &b.0)));
         let last = |(_, mut queue): (String, Queue)| {
             (queue.partition.clone(), (queue.rows > 0).then(|| queue.encode()))
         };
