@@ -221,6 +221,17 @@ impl Client {
     }
 }
 
+impl Drop for Client {
+    /// `rdkafka` would do the same, but in waits of a tenth of a second.
+    fn drop(&mut self) {
+        if self.consumer.close_queue().is_ok() {
+            while !self.consumer.closed() {
+                self.consumer.poll(Duration::from_millis(2));
+            }
+        }
+    }
+}
+
 /// Whether librdkafka goes on trying by itself. The watcher reports an outage that lasts.
 pub(super) fn is_outage(code: Code) -> bool {
     use Code::*;
