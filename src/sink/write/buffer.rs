@@ -181,10 +181,11 @@ impl Buffer {
     /// Encodes the last rows of each partition and hands on its files, until nobody takes them.
     ///
     /// A task for each partition would wander over the pool's threads, and each keeps its own heap.
-    fn seal_all(&self) -> (mpsc::Receiver<Result<Vec<OpenPart>>>, Vec<JoinHandle<()>>) {
+    fn seal_all(&self) -> (mpsc::UnboundedReceiver<Result<Vec<OpenPart>>>, Vec<JoinHandle<()>>) {
         let partitions = Vec::from_iter(self.queues.iter().flat_map(|q| q.lock().finish()));
         let threads = self.staging.threads.min(partitions.len());
-        let (sender, sealed) = mpsc::channel(threads.max(1));
+        // Waiting for room could fill the pool that the receiver needs. The parts' bytes can spill.
+        let (sender, sealed) = mpsc::unbounded_channel();
         let partitions = Arc::new(Mutex::new(partitions.into_iter()));
         let sealers = (0..threads).map(|_| {
             let (partitions, spill, sender) =
@@ -192,7 +193,7 @@ impl Buffer {
             spawn_blocking(move || {
                 for (partition, task) in std::iter::from_fn(|| partitions.lock().next()) {
                     let written = task.map(|task| task.run(&spill)).transpose();
-                    if sender.blocking_send(written.and_then(|_| partition.close())).is_err() {
+                    if sender.send(written.and_then(|_| partition.close())).is_err() {
                         return;
                     }
                 }

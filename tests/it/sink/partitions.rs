@@ -163,3 +163,16 @@ async fn rows_keep_their_order_in_one_file_a_partition_however_little_memory_the
         }
     }
 }
+
+#[test]
+fn one_blocking_thread_is_enough_for_many_partitions() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.max_blocking_threads(1).enable_all().build().unwrap();
+    let (scratch, rows) = (Scratch::new(), with_ids("k", Int64Array::from_iter_values(0..200)));
+    let sink = sink(&scratch.path("out"), &[("partition-by", "k")]);
+    let written = runtime.block_on(async {
+        tokio::time::timeout(std::time::Duration::from_secs(120), write(&sink, rows)).await
+    });
+    runtime.shutdown_background();
+    assert_eq!(written.unwrap().unwrap().parts, 200);
+}
