@@ -8,6 +8,7 @@ mod schema;
 
 use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use partwise::{Error, ErrorKind, Result};
@@ -24,6 +25,8 @@ fn main() -> ExitCode {
     if let Command::Run(run) = &command {
         runtime.worker_threads(run.sink.threads());
     }
+    // An idle thread keeps its heap, and a checkpoint leaves dozens of them.
+    runtime.thread_keep_alive(Duration::from_millis(20));
     // A job has up to two sets of blocking threads, and the sink needs more beside them.
     let result =
         runtime.max_blocking_threads(2048).enable_all().build().map_err(Error::from).and_then(
