@@ -130,9 +130,7 @@ impl ChunkWriter {
         let width = self.leaf.type_length() as usize;
         let is_text = self.leaf.converted_type() == ConvertedType::UTF8;
         let statistics = match values.data_type() {
-            DataType::Binary | DataType::Utf8 => {
-                strings::write(&mut self, cast(values, &DataType::Binary)?.as_binary(), is_text)?
-            }
+            DataType::Binary => strings::write(&mut self, values.as_binary(), is_text)?,
             DataType::Float32 => {
                 numbers::floats(&mut self, values.as_primitive::<Float32Type>().values(), |v| {
                     v as f32

@@ -31,13 +31,19 @@ impl Types {
         Ok(Arc::new(Schema::new(self.fields(input.fields(), int96)?)))
     }
 
-    /// The same schema with its top-level text as bytes.
+    /// The same schema with bytes for the text that the encoder in this folder will write.
     pub fn text_as_bytes(schema: &Schema) -> SchemaRef {
-        let field = |field: &FieldRef| match field.data_type() {
-            DataType::Utf8 => Arc::new(Field::new(field.name(), DataType::Binary, true)),
-            _ => field.clone(),
-        };
-        Arc::new(Schema::new(schema.fields().iter().map(field).collect::<Fields>()))
+        fn as_bytes(field: &FieldRef) -> FieldRef {
+            let data_type = match field.data_type() {
+                other if !super::chunk::takes(other) => return field.clone(),
+                DataType::Utf8 => DataType::Binary,
+                DataType::List(item) => DataType::List(as_bytes(item)),
+                DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_bytes).collect()),
+                other => other.clone(),
+            };
+            Arc::new(Field::new(field.name(), data_type, true))
+        }
+        Arc::new(Schema::new(schema.fields().iter().map(as_bytes).collect::<Fields>()))
     }
 
     fn fields(self, fields: &Fields, int96: bool) -> Result<Fields> {

@@ -2,17 +2,19 @@
 //!
 //! Arrow's `concat` wants an array for each slice, and its `take` makes a call for each string.
 //! With slices of a few dozen rows and strings of a few bytes, those cost more than the copying.
-//! So flat columns are handled here, and Arrow takes the other types.
+//! So flat columns, lists and structs are handled here, and Arrow takes the other types.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanBufferBuilder, UInt32Array, make_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanBufferBuilder, ListArray, StructArray,
+    UInt32Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, take};
-use arrow::datatypes::ArrowNativeType;
+use arrow::datatypes::{ArrowNativeType, DataType, FieldRef, Fields};
+use arrow::error::ArrowError;
 
 use crate::Result;
 use crate::vector::widest;
@@ -27,15 +29,35 @@ pub(super) struct Column {
 
 #[derive(Debug)]
 enum Values {
-    Fixed { bytes: Buffer, width: usize },
+    Fixed {
+        bytes: Buffer,
+        width: usize,
+    },
     Bytes(BinaryArray),
+    /// `items` has only those of these lists, so it starts at the first offset.
+    Lists {
+        item: FieldRef,
+        offsets: OffsetBuffer<i32>,
+        items: Box<Column>,
+    },
+    Structs(Fields, Vec<Column>),
     Other,
 }
 
 impl Column {
     pub fn new(array: ArrayRef) -> Self {
-        let values = match (array.as_binary_opt(), array.data_type().primitive_width()) {
-            (Some(bytes), _) => Values::Bytes(bytes.clone()),
+        let values = match (array.data_type(), array.data_type().primitive_width()) {
+            (DataType::Binary, _) => Values::Bytes(array.as_binary().clone()),
+            (DataType::List(item), _) => {
+                let lists = array.as_list::<i32>();
+                let (offsets, first) = (lists.offsets().clone(), lists.offsets()[0] as usize);
+                let items = lists.values().slice(first, offsets[lists.len()] as usize - first);
+                Values::Lists { item: item.clone(), offsets, items: Self::new(items).into() }
+            }
+            (DataType::Struct(fields), _) => {
+                let children = array.as_struct().columns().iter().cloned().map(Self::new);
+                Values::Structs(fields.clone(), children.collect())
+            }
             (_, Some(width)) => {
                 let data = array.to_data();
                 Values::Fixed {
@@ -54,7 +76,7 @@ impl Column {
         match &self.values {
             Values::Fixed { width, .. } => (*width, None),
             Values::Bytes(bytes) => (4, Some(bytes.value_offsets())),
-            Values::Other => (used_bytes(&self.array).div_ceil(self.array.len()), None),
+            _ => (used_bytes(&self.array).div_ceil(self.array.len()), None),
         }
     }
 }
@@ -82,9 +104,44 @@ pub(super) fn permute(column: &Column, rows: &UInt32Array) -> Result<ArrayRef> {
             let ends = OffsetBuffer::new(ends.into());
             return Ok(Arc::new(BinaryArray::try_new(ends, data.into(), nulls())?));
         }
+        Values::Lists { item, offsets, items } => {
+            let (mut ends, mut taken) =
+                (vec![0; order.len() + 1], Vec::with_capacity(items.array.len()));
+            for (row, end) in order.iter().zip(&mut ends[1..]) {
+                taken.extend(
+                    items_of(offsets, *row as usize..*row as usize + 1).map(|at| at as u32),
+                );
+                *end = taken.len() as i32;
+            }
+            let (ends, items) = (OffsetBuffer::new(ends.into()), permute(items, &taken.into())?);
+            return Ok(Arc::new(ListArray::try_new(item.clone(), ends, items, nulls())?));
+        }
+        Values::Structs(fields, children) => {
+            return structs(
+                fields,
+                children.iter().map(|c| permute(c, rows)),
+                order.len(),
+                nulls(),
+            );
+        }
         _ => return Ok(take(&column.array, rows, None)?),
     };
     fixed_array(column, values, order.len(), nulls())
+}
+
+/// Where the items of some lists are.
+fn items_of(offsets: &[i32], rows: Range<usize>) -> Range<usize> {
+    (offsets[rows.start] - offsets[0]) as usize..(offsets[rows.end] - offsets[0]) as usize
+}
+
+fn structs(
+    fields: &Fields,
+    children: impl Iterator<Item = Result<ArrayRef>>,
+    rows: usize,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let children = children.collect::<Result<_>>()?;
+    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, rows)?))
 }
 
 fn fixed_array(
@@ -152,8 +209,8 @@ fn copy_long(to: &mut [u8], from: &[u8]) {
 pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
     let (first, rows) = (slices[0].0, slices.iter().map(|(_, rows)| rows.len()).sum());
     let nulls = || join_nulls(slices, rows);
-    match first.values {
-        Values::Fixed { width, .. } => {
+    match &first.values {
+        &Values::Fixed { width, .. } => {
             let mut out = MutableBuffer::new(rows * width);
             let pieces = slices.iter().filter_map(|(column, rows)| match &column.values {
                 Values::Fixed { bytes, .. } => Some(&bytes[rows.start * width..rows.end * width]),
@@ -163,6 +220,28 @@ pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
             fixed_array(first, out.into(), rows, nulls())
         }
         Values::Bytes(_) => join_bytes(slices, rows, nulls()),
+        Values::Lists { item, .. } => {
+            let lists = slices.iter().filter_map(|(column, rows)| match &column.values {
+                Values::Lists { offsets, items, .. } => Some((
+                    &offsets[rows.start..=rows.end],
+                    (&**items, items_of(offsets, rows.clone())),
+                )),
+                _ => None,
+            });
+            let (offsets, items): (Vec<_>, Vec<_>) = lists.unzip();
+            let ends = join_offsets(&offsets, rows)?;
+            Ok(Arc::new(ListArray::try_new(item.clone(), ends, join(&items)?, nulls())?))
+        }
+        Values::Structs(fields, _) => {
+            let child = |index: usize| {
+                let slices = slices.iter().filter_map(|(column, rows)| match &column.values {
+                    Values::Structs(_, children) => Some((&children[index], rows.clone())),
+                    _ => None,
+                });
+                join(&slices.collect::<Vec<_>>())
+            };
+            structs(fields, (0..fields.len()).map(child), rows, nulls())
+        }
         Values::Other => {
             let arrays =
                 slices.iter().map(|(column, rows)| column.array.slice(rows.start, rows.len()));
@@ -183,19 +262,26 @@ fn join_bytes(
         _ => None,
     });
     let (offsets, data): (Vec<_>, Vec<_>) = strings.unzip();
-    let (mut ends, mut texts, mut total) = (Vec::with_capacity(rows + 1), Vec::new(), 0);
+    let ends = join_offsets(&offsets, rows)?;
+    let texts = offsets.iter().zip(data);
+    let texts: Vec<_> =
+        texts.map(|(at, data)| &data[at[0] as usize..at[at.len() - 1] as usize]).collect();
+    let mut text = Vec::with_capacity(ends[rows] as usize);
+    warmed(&texts).for_each(|piece| text.extend_from_slice(piece));
+    Ok(Arc::new(BinaryArray::try_new(ends, text.into(), nulls)?))
+}
+
+/// The offsets of so many strings or lists in all, once their pieces lie end to end.
+fn join_offsets(pieces: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
+    let (mut ends, mut total) = (Vec::with_capacity(rows + 1), 0);
     ends.push(0);
-    for (offsets, data) in warmed(&offsets).zip(data) {
-        let text = &data[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
+    for offsets in warmed(pieces) {
         let shift = (total as i32).wrapping_sub(offsets[0]);
         ends.extend(offsets[1..].iter().map(|end| end.wrapping_add(shift)));
-        total += text.len();
-        texts.push(text);
+        total += (offsets[offsets.len() - 1] - offsets[0]) as usize;
     }
-    i32::try_from(total).map_err(|_| arrow::error::ArrowError::OffsetOverflowError(total))?;
-    let mut text = Vec::with_capacity(total);
-    warmed(&texts).for_each(|piece| text.extend_from_slice(piece));
-    Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::new(ends.into()), text.into(), nulls)?))
+    i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
+    Ok(OffsetBuffer::new(ends.into()))
 }
 
 fn join_nulls(slices: &[(&Column, Range<usize>)], rows: usize) -> Option<NullBuffer> {
@@ -229,31 +315,52 @@ fn warmed<'a, T: Copy>(pieces: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
 #[cfg(test)]
 mod tests {
     use arrow::array::{BooleanArray, Date32Array, Decimal128Array, Float64Array, Int16Array};
+    use arrow::datatypes::Field;
 
     use super::*;
 
-    fn random_column(rng: &mut fastrand::Rng, kind: u64) -> ArrayRef {
-        let (rows, longest) = (rng.usize(5..200), [3, 30, 90][rng.usize(..3)]);
+    /// The same `kind` gives the same type. Its digits in base 9 go from the outside in.
+    fn random_column(rng: &mut fastrand::Rng, kind: u64, rows: usize) -> ArrayRef {
+        let (all, longest) = (rows + 3, [3, 30, 90][rng.usize(..3)]);
         let null_share = [0.0, 0.3][rng.usize(..2)];
-        let values = (0..rows).map(|_| (rng.f32() >= null_share).then(|| rng.u16(..)));
+        let values: Vec<_> =
+            (0..all).map(|_| (rng.f32() >= null_share).then(|| rng.u16(..))).collect();
+        let nulls = Some(values.iter().map(Option::is_some).collect());
+        let values = values.into_iter();
         let text = |n: u16| (0..n % longest).map(|at| (n + at % 2) as u8).collect::<Vec<_>>();
-        let array: ArrayRef = match kind {
+        let field = |child: &ArrayRef| Field::new("x", child.data_type().clone(), true);
+        let array: ArrayRef = match kind % 9 {
             0 => Arc::new(values.map(|n| n.map(|n| n as i16)).collect::<Int16Array>()),
             1 => Arc::new(values.map(|n| n.map(i128::from)).collect::<Decimal128Array>()),
             2 => Arc::new(values.map(|n| n.map(|n| n % 2 == 0)).collect::<BooleanArray>()),
             3 => Arc::new(values.map(|n| n.map(i32::from)).collect::<Date32Array>()),
             4 => Arc::new(values.map(|n| n.map(f64::from)).collect::<Float64Array>()),
-            _ => Arc::new(values.map(|n| n.map(|n| text(n / 2))).collect::<BinaryArray>()),
+            5 | 6 => Arc::new(values.map(|n| n.map(|n| text(n / 2))).collect::<BinaryArray>()),
+            7 => {
+                let most = rng.usize(..4);
+                let offsets = OffsetBuffer::from_lengths((0..all).map(|_| rng.usize(..=most)));
+                let items = random_column(rng, kind / 9, offsets[all] as usize);
+                Arc::new(ListArray::new(field(&items).into(), offsets, items, nulls))
+            }
+            _ => {
+                let children = [kind / 9, 5].map(|kind| random_column(rng, kind, all));
+                Arc::new(StructArray::new(
+                    children.iter().map(field).collect(),
+                    children.into(),
+                    nulls,
+                ))
+            }
         };
-        array.slice(2, rows - 3)
+        array.slice(2, rows)
     }
 
     #[test]
     fn both_kernels_agree_with_arrows() {
-        for seed in 0..300 {
+        for seed in 0..9 * 9 * 9 {
             let rng = &mut fastrand::Rng::with_seed(seed);
+            let lengths: Vec<_> = (0..rng.usize(1..5)).map(|_| rng.usize(2..200)).collect();
             let columns: Vec<_> =
-                (0..rng.usize(1..5)).map(|_| Column::new(random_column(rng, seed % 7))).collect();
+                lengths.iter().map(|rows| Column::new(random_column(rng, seed, *rows))).collect();
             let slices: Vec<_> =
                 columns.iter().map(|c| (c, rng.usize(..2)..rng.usize(2..=c.array.len()))).collect();
             let arrays: Vec<_> =
