@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Fields, SchemaRef};
 use bytes::Bytes;
 
@@ -234,4 +235,10 @@ pub(crate) fn check_names(fields: &Fields) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The items that a slice of lists or maps refers to, out of all that its array holds.
+pub(crate) fn used_items(offsets: &OffsetBuffer<i32>, items: &dyn Array) -> ArrayRef {
+    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    items.slice(start, end - start)
 }

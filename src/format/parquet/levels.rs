@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::bits;
 use crate::Result;
+use crate::format::used_items;
 
 /// A slot for each value of a leaf, and for each null or empty list above it.
 #[derive(Clone)]
@@ -61,9 +62,8 @@ impl Levels {
                 children.iter().try_for_each(|child| self.clone().walk(child, leaf))
             }
             DataType::List(_) => {
-                let (lists, count) = (array.as_list::<i32>(), array.len());
-                let [first, end] = [0, count].map(|at| lists.offsets()[at] as usize);
-                let items = lists.values().slice(first, end - first);
+                let lists = array.as_list::<i32>();
+                let items = used_items(lists.offsets(), lists.values());
                 self.of_items(lists.offsets().lengths(), items.len()).walk(&items, leaf)
             }
             _ => leaf(&array, self),

@@ -12,7 +12,7 @@ use arrow::datatypes::{
 };
 
 use crate::clock::per_second;
-use crate::format::check_names;
+use crate::format::{check_names, used_items};
 use crate::{Error, Result};
 
 const INT96: DataType = DataType::FixedSizeBinary(12);
@@ -178,8 +178,7 @@ impl Types {
         items: &dyn Array,
         stored: &Field,
     ) -> Result<(OffsetBuffer<i32>, ArrayRef)> {
-        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-        let items = self.convert(&items.slice(start, end - start), stored.data_type())?;
+        let items = self.convert(&used_items(offsets, items), stored.data_type())?;
         Ok((OffsetBuffer::from_lengths(offsets.lengths()), items))
     }
 

@@ -17,6 +17,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 
 use crate::Result;
+use crate::format::used_items;
 use crate::vector::widest;
 
 /// A column, with its buffers at hand.
@@ -50,8 +51,8 @@ impl Column {
             (DataType::Binary, _) => Values::Bytes(array.as_binary().clone()),
             (DataType::List(item), _) => {
                 let lists = array.as_list::<i32>();
-                let (offsets, first) = (lists.offsets().clone(), lists.offsets()[0] as usize);
-                let items = lists.values().slice(first, offsets[lists.len()] as usize - first);
+                let offsets = lists.offsets().clone();
+                let items = used_items(&offsets, lists.values());
                 Values::Lists { item: item.clone(), offsets, items: Self::new(items).into() }
             }
             (DataType::Struct(fields), _) => {
