@@ -20,6 +20,10 @@ async fn main() -> Result<()> {
     let mut committer = sink.committer(schema.clone(), Opening::default()).await?;
     // An engine passes the committables of the checkpoint that it restored. This one has none.
     committer.recover(Vec::new()).await?;
+    if committer.last_checkpoint_id() >= Some(CHECKPOINT_ID) {
+        println!("an earlier run has published these rows");
+        return Ok(());
+    }
 
     // Each writer could be in another process: it needs only the options and the epoch.
     let mut saved = Vec::new();

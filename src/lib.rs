@@ -38,6 +38,7 @@ pub mod clock;
 pub mod decode;
 mod dictionary;
 mod error;
+mod fit;
 pub mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;

@@ -31,6 +31,7 @@ pub struct Metastore {
     addresses: Vec<String>,
     database: String,
     table: String,
+    changes_types: bool,
 }
 
 impl Metastore {
@@ -52,7 +53,12 @@ impl Metastore {
             return Err(Error::bad_config(format!("a metastore refuses the name {table:?}"))
                 .with_help("use letters, digits and _"));
         }
-        Ok(Self { addresses, database, table: name.table.to_lowercase() })
+        Ok(Self { addresses, database, table: name.table.to_lowercase(), changes_types: false })
+    }
+
+    /// Whether a column that the table has in another type gets the output's. Else that is an error.
+    pub(crate) fn with_type_changes(self, changes_types: bool) -> Self {
+        Self { changes_types, ..self }
     }
 
     /// Adds whatever the metastore lacks of the table, its columns and these partitions.
@@ -160,15 +166,13 @@ impl Metastore {
         layout: &TableLayout,
     ) -> Result<Value> {
         let storage = storage_of(&found).clone();
-        let added = missing_columns(&found, wanted, layout).map_err(|difference| {
+        let columns = merged_columns(&found, wanted, layout, self.changes_types);
+        let columns = columns.map_err(|difference| {
             Error::conflict(difference).with_help(
                 "give another --table, or drop this one (an external table's files stay)",
             )
         })?;
-        if added.is_empty() {
-            return Ok(storage);
-        }
-        let columns = [storage.items_at(STORAGE_COLUMNS), &added].concat();
+        let Some(columns) = columns else { return Ok(storage) };
         let storage = storage.with(STORAGE_COLUMNS, Value::records(columns));
         // The change cascades, because later parts of the old partitions have the columns too.
         let change = vec![found.with(TABLE_STORAGE, storage.clone()), Value::bool(true)];
@@ -269,12 +273,13 @@ fn storage_of(table: &Value) -> &Value {
     table.field(TABLE_STORAGE).unwrap_or(&NONE)
 }
 
-/// The columns that `found` lacks, or how else it differs from `wanted`.
-fn missing_columns(
+/// The columns that `found` must get, unless it has them; or how else it differs from `wanted`.
+fn merged_columns(
     found: &Value,
     wanted: &Value,
     layout: &TableLayout,
-) -> Result<Vec<Value>, String> {
+    changes_types: bool,
+) -> Result<Option<Vec<Value>>, String> {
     let name = |column: &Value| column.text_at(COLUMN_NAME).to_lowercase();
     let keys =
         |table: &Value| Vec::from_iter(table.items_at(TABLE_PARTITION_KEYS).iter().map(name));
@@ -292,20 +297,27 @@ fn missing_columns(
     }
     let is_positional = matches!(layout.storage, Storage::Csv { .. });
     let theirs = theirs.items_at(STORAGE_COLUMNS);
-    let mut missing = Vec::new();
+    let (mut columns, mut has_changed) = (theirs.to_vec(), false);
     for (index, column) in ours.items_at(STORAGE_COLUMNS).iter().enumerate() {
-        let known = match is_positional {
-            true => theirs.get(index),
-            false => theirs.iter().find(|known| name(known) == name(column)),
+        let place = match is_positional {
+            true => (index < theirs.len()).then_some(index),
+            false => theirs.iter().position(|known| name(known) == name(column)),
         };
         let spell = |column: &Value| format!("{} {}", name(column), column.text_at(COLUMN_TYPE));
-        match known.map(spell) {
-            None => missing.push(column.clone()),
-            Some(known) if known.to_lowercase() == spell(column) => {}
-            Some(known) => return Err(format!("it has {known:?} for {:?}", spell(column))),
+        match place.map(|at| (at, &theirs[at])) {
+            None => columns.push(column.clone()),
+            Some((_, known)) if spell(known).to_lowercase() == spell(column) => continue,
+            Some((at, known)) if changes_types && name(known) == name(column) => {
+                columns[at] =
+                    known.clone().with(COLUMN_TYPE, Value::text(column.text_at(COLUMN_TYPE)));
+            }
+            Some((_, known)) => {
+                return Err(format!("it has {:?} for {:?}", spell(known), spell(column)));
+            }
         }
+        has_changed = true;
     }
-    Ok(missing)
+    Ok(has_changed.then_some(columns))
 }
 
 /// A location without what the metastore respells: `file:///` becomes `file:/`, `s3` may be `s3a`,

@@ -115,6 +115,12 @@ impl Log {
             || self.store.get(name).await?.as_ref() == Some(bytes))
     }
 
+    /// Whether the newest entry is still the one that was read or written last.
+    pub async fn is_current(&self) -> Result<bool> {
+        let (numbers, _) = retry(self.tries, || self.list()).await?;
+        Ok(numbers.last().copied().unwrap_or(0) == self.number)
+    }
+
     /// Whether the log is known to have moved on without this attempt.
     pub async fn is_superseded(&self) -> bool {
         self.list().await.is_ok_and(|(numbers, _)| numbers.last() > Some(&self.number))

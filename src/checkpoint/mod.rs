@@ -2,9 +2,11 @@
 
 pub(crate) mod envelope;
 mod log;
+mod share;
 mod state;
 
 pub(crate) use self::log::Log;
+pub use self::share::Share;
 pub use self::state::State;
 pub(crate) use self::state::{SIDE_FILES, SavedState, StoredState};
 

@@ -60,9 +60,8 @@ impl StoredValue {
         };
         value.ok_or_else(|| {
             let file = self.file().unwrap_or_else(|| "a saved value".into());
-            Error::corrupt(format!("{store}: {file} is missing or damaged")).with_help(
-                "restore it from a copy, or remove the job's state and run with --mode overwrite",
-            )
+            Error::corrupt(format!("{store}: {file} is missing or damaged"))
+                .with_help(super::envelope::START_AFRESH)
         })
     }
 }

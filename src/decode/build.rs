@@ -245,7 +245,7 @@ impl<'a> Builder<'a> {
             _ => unreachable!("a nested builder is made from a nested type"),
         };
         let is_typed = *array.data_type() == data_type;
-        Ok((if is_typed { array } else { arrow::compute::cast(&array, &data_type)? }, misfits))
+        Ok((if is_typed { array } else { crate::fit::cast(&array, &data_type)? }, misfits))
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
 pub(crate) use messages::{MessageDecoder, Messages};
-pub use options::{InputFormat, InputOptions, OnChangedFile, OnNewColumn};
+pub use options::{InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn};
 pub use rows::{BadRow, Decoded, Place};
 pub(crate) use sniff::{Head, sniff};
 pub(crate) use table::{Notices, Table};
@@ -64,4 +64,10 @@ fn not_utf8() -> Error {
 fn open_quote() -> Error {
     Error::bad_input("a quote opens a field, but is not closed at the field's end")
         .with_help("close the quote, and double any quotes inside the field")
+}
+
+/// A job starts again after this, from its last checkpoint.
+pub(crate) fn changed_while_read() -> crate::Error {
+    crate::Error::unavailable("it changed while it was being read")
+        .with_help("no mixture of its contents was published; run the same command again")
 }

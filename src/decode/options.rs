@@ -64,6 +64,11 @@ pub struct InputOptions {
     /// What to do when a file that was read has been rewritten
     #[arg(long, value_enum, default_value = "fail", value_name = "ACTION", help_heading = CHANGES)]
     pub on_changed_file: OnChangedFile,
+
+    /// What to do with a file that has the rows of one that is gone, when nothing tells whether it
+    /// was moved or is a new delivery
+    #[arg(long, value_enum, default_value = "fail", value_name = "ACTION", help_heading = CHANGES)]
+    pub on_equal_file: OnEqualFile,
 }
 
 impl Default for InputOptions {
@@ -107,7 +112,20 @@ pub enum OnNewColumn {
 pub enum OnChangedFile {
     /// Stop with an error
     Fail,
-    /// Pass over what it holds now, and read only what is appended later
+    /// Pass over what it holds now, and read only what is appended later. If only a line that was
+    /// read has grown, pass over the rest of that line
+    Skip,
+}
+
+/// What to do with a file that may be one that was read, or a new one with the same rows.
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnEqualFile {
+    /// Stop with an error
+    Fail,
+    /// Take it for a new file, and read all of it
+    Read,
+    /// Take it for the file that was read
     Skip,
 }
 

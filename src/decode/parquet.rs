@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
-    StringArray, StructArray, new_null_array,
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    new_null_array,
 };
-use arrow::compute::{CastOptions, cast, cast_with_options, filter};
+use arrow::compute::filter;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use super::column::Kind;
 use super::decoder::full_schema;
 use super::table::Table;
 use super::{OnNewColumn, misfit};
+use crate::fit::{self, Missing};
 use crate::{Error, Result};
 
 /// About how many bytes of rows are decoded at a time.
@@ -97,11 +99,13 @@ pub(crate) struct ParquetFile {
     pub origin: Arc<str>,
     file: Shared,
     metadata: ArrowReaderMetadata,
+    modified: SystemTime,
 }
 
 impl ParquetFile {
     pub fn open(file: File, origin: Arc<str>) -> Result<Self> {
-        let file = Shared { length: file.metadata()?.len(), file: Arc::new(file.into()), at: 0 };
+        let status = file.metadata()?;
+        let file = Shared { length: status.len(), file: Arc::new(file.into()), at: 0 };
         let failed = |error| Error::from(error).context("it is not a whole Parquet file");
         let mut metadata =
             ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(failed)?;
@@ -126,7 +130,7 @@ impl ParquetFile {
             metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
                 .map_err(failed)?;
         }
-        Ok(Self { origin, file, metadata })
+        Ok(Self { origin, file, metadata, modified: status.modified()? })
     }
 
     pub fn schema(&self) -> &Schema {
@@ -188,7 +192,12 @@ impl ParquetFile {
         .with_offset((rows.start - group.start) as usize)
         .with_limit(count)
         .with_batch_size(count);
-        let batch = reader.build()?.next().transpose()?.filter(|batch| batch.num_rows() == count);
+        let batch = reader.build().map(|mut batches| batches.next());
+        let status = self.file.file.lock().metadata()?;
+        if (status.len(), status.modified()?) != (self.file.length, self.modified) {
+            return Err(super::changed_while_read());
+        }
+        let batch = batch?.transpose()?.filter(|batch| batch.num_rows() == count);
         batch.ok_or_else(|| Error::bad_input("it has fewer rows than its footer says"))
     }
 
@@ -224,7 +233,7 @@ impl ParquetFile {
                 (None, _) => Arc::new(StringArray::new_repeated(&self.origin, count)),
             }
         };
-        fit(projection.iter().zip(schema.fields()).map(array).collect(), schema.into(), count)
+        fit_rows(projection.iter().zip(schema.fields()).map(array).collect(), schema.into(), count)
     }
 }
 
@@ -232,7 +241,11 @@ impl ParquetFile {
 pub(crate) type Misfits = BTreeMap<usize, (String, Error)>;
 
 /// Gives arrays the schema's types, and leaves out the rows in which a value would change.
-fn fit(arrays: Vec<ArrayRef>, schema: SchemaRef, count: usize) -> Result<(RecordBatch, Misfits)> {
+fn fit_rows(
+    arrays: Vec<ArrayRef>,
+    schema: SchemaRef,
+    count: usize,
+) -> Result<(RecordBatch, Misfits)> {
     let batch = |arrays: &[ArrayRef], count| -> Result<_> {
         let converted = arrays.iter().zip(schema.fields()).map(|(a, f)| convert(a, f.data_type()));
         let (converted, options) = (converted.collect::<Result<_>>()?, RecordBatchOptions::new());
@@ -258,41 +271,10 @@ fn fit(arrays: Vec<ArrayRef>, schema: SchemaRef, count: usize) -> Result<(Record
     Ok((batch(&kept, count - misfits.len())?, misfits))
 }
 
-/// Casts an array, unless a value would change.
 fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
-    let found = array.data_type();
-    if found == wanted {
-        return Ok(array.clone());
-    }
-    if array.logical_null_count() == array.len() {
-        return Ok(new_null_array(wanted, array.len()));
-    }
-    let changed = || {
-        Error::bad_input(format!(
-            "its {} value cannot be kept as {}",
-            Kind::of(found),
-            Kind::of(wanted)
-        ))
-        .with_help("give it a type that holds the values of all files, with --schema")
-    };
-    if let (Some(parts), DataType::Struct(fields)) = (array.as_struct_opt(), wanted) {
-        if parts.fields().iter().any(|part| fields.find(part.name()).is_none()) {
-            return Err(changed());
-        }
-        let child = |field: &FieldRef| match parts.column_by_name(field.name()) {
-            Some(part) => convert(part, field.data_type()),
-            None => Ok(new_null_array(field.data_type(), array.len())),
-        };
-        let children = fields.iter().map(child).collect::<Result<_>>()?;
-        return Ok(Arc::new(StructArray::try_new(
-            fields.clone(),
-            children,
-            parts.nulls().cloned(),
-        )?));
-    }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let converted = cast_with_options(array, wanted, &strict).map_err(|_| changed())?;
-    let is_same = Kind::of(found).data_type() == *wanted
-        || cast(&converted, found).is_ok_and(|back| back == array.clone());
-    if is_same { Ok(converted) } else { Err(changed()) }
+    fit::array(array, wanted, Missing::Null).map_err(|_| {
+        let (found, wanted) = (Kind::of(array.data_type()), Kind::of(wanted));
+        Error::bad_input(format!("its {found} value cannot be kept as {wanted}"))
+            .with_help("give it a type that holds the values of all files, with --schema")
+    })
 }

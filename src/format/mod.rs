@@ -8,15 +8,14 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{Fields, SchemaRef};
 use bytes::Bytes;
 
 pub(crate) use self::options::name_of;
 pub use self::options::{Compat, Compression, CsvOutput, FileFormat, FormatOptions, TimestampUnit};
-pub(crate) use self::parquet::Splitter;
 use self::parquet::{Parquet, ParquetFile, RowGroup};
+pub(crate) use self::parquet::{PartReader, Splitter};
 use self::row::RowFormat;
 pub use self::row::{Lines, Printer, RowEncoder};
 use crate::{Error, Result};
@@ -235,10 +234,4 @@ pub(crate) fn check_names(fields: &Fields) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The items that a slice of lists or maps refers to, out of all that its array holds.
-pub(crate) fn used_items(offsets: &OffsetBuffer<i32>, items: &dyn Array) -> ArrayRef {
-    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-    items.slice(start, end - start)
 }

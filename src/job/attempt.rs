@@ -16,7 +16,7 @@ use super::{DryRun, Job};
 use crate::checkpoint::State;
 use crate::clock::micros;
 use crate::format::FormatOptions;
-use crate::query::{Query, Request};
+use crate::query::{Operator, Query, Request};
 use crate::sink::{Checkpoint, CheckpointKind, Mode, Opening, Saved, Session};
 use crate::source::{Next, Source};
 use crate::{Error, ErrorKind, Result};
@@ -75,17 +75,33 @@ impl Job {
         Ok(identity)
     }
 
-    /// The state that binds this run.
-    fn committed(&self, saved: &Saved) -> State {
-        let overwrites =
-            matches!(self.sink_options.mode, Some(Mode::Overwrite | Mode::OverwritePartitions));
-        let starts_afresh = !self.is_replayable || (self.is_bounded && overwrites);
-        saved
-            .committed
-            .as_ref()
-            .filter(|_| !starts_afresh)
-            .map(|s| s.state.clone())
-            .unwrap_or_default()
+    fn overwrites_partitions(&self) -> bool {
+        self.is_bounded
+            && self.is_replayable
+            && self.sink_options.mode == Some(Mode::OverwritePartitions)
+    }
+
+    /// The state from which this run starts.
+    async fn first_state(&self, saved: &Saved) -> Result<State> {
+        let overwrites = self.is_bounded && self.sink_options.mode == Some(Mode::Overwrite);
+        let Some(committed) =
+            saved.committed.as_ref().filter(|_| self.is_replayable && !overwrites)
+        else {
+            return Ok(State::new());
+        };
+        if !self.overwrites_partitions() {
+            return Ok(committed.state.clone());
+        }
+        if Note::read(&committed.state)?.open_windows > 0 {
+            return Err(Error::conflict(
+                "the job has open windows, whose rows an overwrite of partitions would lose",
+            )
+            .with_help("give this run a --job name of its own"));
+        }
+        // The rows of the input that is not given stay, and so must its position.
+        let position = state::position(&committed.state);
+        let position = self.with_source(move |source| source.rewind(&position)).await?;
+        Ok(Note::default().with_position(&position))
     }
 
     async fn open_source(&self, state: &State) -> Result<SchemaRef> {
@@ -98,6 +114,7 @@ impl Job {
         request.input_bytes = self.source.lock().progress().bytes_total;
         let hidden = self.source.lock().metadata_columns();
         let query = request.plan(schema, &hidden).await?;
+        self.check_share(&query)?;
         Ok(Start { state, request, query })
     }
 
@@ -128,7 +145,7 @@ impl Job {
     pub(super) async fn look_ahead(&self) -> Result<DryRun> {
         let request = self.request()?;
         let saved = self.saved().await?;
-        let state = self.committed(&saved);
+        let state = self.first_state(&saved).await?;
         let schema = self.open_source(&state).await?;
         let start = self.plan(request, state, &schema).await?;
         let progress = self.with_source(|source| Ok(source.progress())).await?;
@@ -141,8 +158,8 @@ impl Job {
                 deletes = sink.would_delete().await?;
             }
         }
-        let has_finished = self.is_bounded && Note::read(&start.state)?.has_ended;
-        if has_finished && !progress.inputs.is_empty() {
+        let note = Note::read(&start.state)?;
+        if self.is_bounded && note.has_ended && !progress.inputs.is_empty() {
             self.check_more_input(&start.query)?;
         }
         Ok(DryRun {
@@ -160,6 +177,18 @@ impl Job {
         }
     }
 
+    /// Each share would write its own part of a key's total as if that were all.
+    fn check_share(&self, query: &Query) -> Result<()> {
+        if query.is_row_wise()
+            || self.options.keys_follow_partitions
+            || self.source.lock().share().is_none()
+        {
+            return Ok(());
+        }
+        Err(Error::bad_config("this query aggregates, and a share of the input has only some of a key's rows")
+            .with_help("read all partitions in one job; or, if all rows of a key are in one partition, add --keys-follow-partitions"))
+    }
+
     fn check_more_input(&self, query: &Query) -> Result<()> {
         if query.summarises() && self.sink_options.mode.is_none() {
             return Err(Error::conflict("there is new input, and the finished query aggregated or sorted all that there was")
@@ -173,7 +202,7 @@ impl Job {
         let request = self.request()?;
         let identity = self.identity(&request)?;
         let saved = self.saved().await?;
-        let mut state = self.committed(&saved);
+        let mut state = self.first_state(&saved).await?;
         let mut schema = self.open_source(&state).await?;
         // Without columns there is nothing to commit, unless a stream's position must be.
         while schema.fields().is_empty() && (self.is_bounded || !self.is_replayable) {
@@ -184,6 +213,7 @@ impl Job {
             }
         }
 
+        let committed = saved.committed.map(|committed| committed.state).unwrap_or_default();
         let mut draft = None;
         if self.is_bounded && self.is_replayable && self.sink.is_some() {
             let undertaking = self.undertaking().await?;
@@ -208,10 +238,11 @@ impl Job {
             resume_draft,
             is_stream: !self.is_bounded,
             cannot_replay: !self.is_replayable,
+            share: self.source.lock().share(),
         };
         let mut session = sink.open_with(start.query.schema.clone(), opening).await?;
         self.has_opened = true;
-        let ending = self.resume(start, &mut session, draft).await;
+        let ending = self.resume(start, &committed, &mut session, draft).await;
         let summary = session.summary();
         let total = &mut self.published;
         (total.rows, total.parts, total.bytes) =
@@ -232,11 +263,18 @@ impl Job {
     async fn resume(
         &self,
         mut start: Start,
+        committed: &State,
         session: &mut Session,
         undertaking: Option<String>,
     ) -> Result<Ending> {
         // The old owner may have committed since its log was read, or the draft may be gone.
-        if *session.state() != start.state {
+        if self.overwrites_partitions() {
+            let has_lost_draft =
+                Note::read(&start.state)?.draft.is_some() && *session.state() != start.state;
+            if has_lost_draft || session.committed_state() != *committed {
+                return Ok(Ending::Again);
+            }
+        } else if *session.state() != start.state {
             let (state, opened_with) = (session.state().clone(), start.query.schema);
             let schema = self.open_source(&state).await?;
             start = self.plan(start.request, state, &schema).await?;
@@ -275,6 +313,11 @@ impl Job {
             }
             self.check_more_input(&query)?;
             peeked = Some(next);
+        }
+        let has_totals = matches!(query.operator, Operator::Running(_));
+        if has_totals && note.has_partial_totals && self.sink_options.mode.is_none() {
+            return Err(Error::conflict("the running totals cover only the input of the last overwrite of partitions")
+                .with_help("choose --mode overwrite to compute them over all the input, or --mode append to go on from them"));
         }
         if query.uses_arrival_time()
             && self.is_bounded
@@ -334,6 +377,7 @@ impl Job {
             interval,
             is_replayable: self.is_replayable && self.sink.is_some(),
             draft,
+            has_partial_totals: has_totals && self.overwrites_partitions(),
             pace: Pace::default(),
         };
         epochs.run().await

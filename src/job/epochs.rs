@@ -42,6 +42,7 @@ pub(super) struct Epochs<'a> {
     pub is_replayable: bool,
     /// What a draft must note for another run to take it up.
     pub draft: Option<Draft>,
+    pub has_partial_totals: bool,
     pub pace: Pace,
 }
 
@@ -313,7 +314,11 @@ impl Epochs<'_> {
             self.work.watermark.lock().advance(watermark);
             self.work.close_windows(&self.query, watermark).await?;
         }
-        let mut note = Note { has_ended: is_over, ..Note::default() };
+        let mut note = Note {
+            has_ended: is_over,
+            has_partial_totals: self.has_partial_totals,
+            ..Note::default()
+        };
         if kind == CheckpointKind::Draft {
             note.draft = self.draft.clone();
         } else {
@@ -342,6 +347,9 @@ impl Epochs<'_> {
         .await??;
 
         let mut checkpoint = Checkpoint::new(kind, state);
+        let has_caught_up = self.work.has_caught_up.swap(false, Ordering::SeqCst)
+            || self.work.shared.update(|report| report.is_caught_up);
+        checkpoint.has_backlog = is_stream && !is_over && !has_caught_up;
         let time = if self.query.uses_arrival_time() { Some(now) } else { watermark };
         checkpoint.watermark =
             time.map(|time| self.query.windows().map_or(time, |windows| windows.settled(time)));

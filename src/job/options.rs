@@ -70,6 +70,10 @@ pub struct JobOptions {
     #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = TIME)]
     pub close_when_idle: Option<Duration>,
 
+    /// Says that all rows of a key are in one Kafka partition, so that a --kafka-share may aggregate
+    #[arg(long, help_heading = TIME)]
+    pub keys_follow_partitions: bool,
+
     /// How often a stream commits [default: 1m; 1s into a single file or -]
     #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = JOB)]
     pub checkpoint_interval: Option<Duration>,

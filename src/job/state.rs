@@ -18,6 +18,8 @@ pub(super) struct Note {
     pub has_ended: bool,
     pub watermark: Watermark,
     pub open_windows: u64,
+    /// Whether an overwrite of partitions began the running totals anew, with only its own input.
+    pub has_partial_totals: bool,
     /// Set in a draft that another run may take up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draft: Option<Draft>,

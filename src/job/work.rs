@@ -64,6 +64,8 @@ pub(super) struct Work {
     /// When the last chunk came.
     pub last_arrival: Mutex<Micros>,
     pub is_paused: AtomicBool,
+    /// Whether the source has had nothing more to give, at some time since the last barrier.
+    pub has_caught_up: AtomicBool,
     /// Set when the attempt has failed or is no longer wanted.
     pub is_given_up: AtomicBool,
     reading: Mutex<Reading>,
@@ -109,6 +111,7 @@ impl Work {
             manner,
             watermark: Mutex::new(watermark),
             is_paused: AtomicBool::new(false),
+            has_caught_up: AtomicBool::new(false),
             is_given_up: AtomicBool::new(false),
             reading: Mutex::new(Reading { peeked, halt: None, chunks: 0, reported: None }),
             time_order: Queue::default(),
@@ -202,6 +205,9 @@ impl Work {
             });
         }
         let moves_watermark = self.manner.is_stream && query.uses_event_time();
+        if matches!(next, Next::CaughtUp | Next::Stop) {
+            self.has_caught_up.store(true, Ordering::SeqCst);
+        }
         match next {
             Next::Chunk(chunk) => {
                 reading.chunks += 1;
@@ -233,7 +239,11 @@ impl Work {
                 }
                 reading.halt = Some(Halt::Stop);
             }
-            Next::CaughtUp if !self.shared.update(|report| report.is_caught_up) => {
+            // A split can have rows that cannot be read yet, such as those of an open transaction.
+            Next::CaughtUp
+                if !self.shared.update(|report| report.is_caught_up)
+                    && (!moves_watermark || source.backlog().splits.is_empty()) =>
+            {
                 if moves_watermark {
                     self.catch_up()?;
                 }

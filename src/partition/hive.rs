@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use chrono::DateTime;
+use chrono::{DateTime, TimeZone};
 use chrono_tz::Tz;
 
 use super::{Level, MAX_NAME_BYTES, is_hidden, too_long};
 use crate::dictionary::{BytesDictionary, Codes, Dictionary, padded};
+use crate::fit::cast;
 use crate::{Error, Result};
 
 /// The value in the directory of nulls and empty strings.
@@ -131,7 +131,12 @@ pub(super) fn codes(array: &dyn Array) -> Result<Codes> {
     })
 }
 
-pub(super) fn level(column: &str, array: &ArrayRef, zone: Tz) -> Result<Level> {
+pub(super) fn level(
+    column: &str,
+    array: &ArrayRef,
+    zone: Tz,
+    escapes_last_dot: bool,
+) -> Result<Level> {
     let array = cast(array, &plain_type(array.data_type()).unwrap_or(DataType::Utf8))?;
     let codes = codes(&array)?;
     let (prefix, spell) = (escape(column) + "=", speller(&array, zone)?);
@@ -148,6 +153,9 @@ pub(super) fn level(column: &str, array: &ArrayRef, zone: Tz) -> Result<Level> {
         let mut name = String::with_capacity(prefix.len() + value.len());
         name.push_str(&prefix);
         push_escaped(&mut name, if value.is_empty() { NULL_VALUE } else { &value });
+        if escapes_last_dot && name.ends_with('.') {
+            name.replace_range(name.len() - 1.., "%2E");
+        }
         if name.len() > MAX_NAME_BYTES {
             return Err(too_long(&name, MAX_NAME_BYTES));
         }
@@ -210,7 +218,17 @@ fn push_timestamp(out: &mut String, ticks: i64, unit: TimeUnit, zone: Tz) -> Res
         return Err(Error::bad_input(format!("readers would cut the nanoseconds of {time}"))
             .with_help("partition by a coarser time, such as date_trunc('hour', x) in --sql"));
     }
-    let text = time.with_timezone(&zone).format("%Y-%m-%d %H:%M:%S%.6f").to_string();
+    let local = time.with_timezone(&zone);
+    // Readers take a local time that comes twice for the earlier one.
+    if zone.from_local_datetime(&local.naive_local()).earliest() != Some(local) {
+        let problem = format!(
+            "{time} would be read back as an earlier time, as the clocks go back in {zone}"
+        );
+        return Err(
+            Error::bad_input(problem).with_help("name the directories with --time-zone UTC")
+        );
+    }
+    let text = local.format("%Y-%m-%d %H:%M:%S%.6f").to_string();
     out.push_str(text.trim_end_matches('0').trim_end_matches('.'));
     Ok(())
 }

@@ -71,6 +71,8 @@ pub(crate) struct Router {
     zone: Tz,
     /// The columns that stay in the files.
     stored: Vec<usize>,
+    /// Whether a value's last `.` is written `%2E`, for a store that would drop it.
+    pub escapes_last_dot: bool,
 }
 
 impl Router {
@@ -109,7 +111,7 @@ impl Router {
                 ));
             }
         }
-        Ok(Self { time, columns, custom, zone, stored })
+        Ok(Self { time, columns, custom, zone, stored, escapes_last_dot: false })
     }
 
     /// The indices of the columns that stay in the files.
@@ -128,6 +130,15 @@ impl Router {
         let time = time.map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
         let values = self.columns.iter().map(|(_, field)| hive::partition_field(field));
         Arc::new(Schema::new(time.chain(values).collect::<Vec<_>>()))
+    }
+
+    /// The zone of the times in directory names, if there are any.
+    pub fn zone(&self) -> Option<Tz> {
+        let is_instant =
+            |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(_, Some(_)));
+        let has_times =
+            self.time.is_some() || self.partition_columns().fields().iter().any(is_instant);
+        has_times.then_some(self.zone)
     }
 
     /// When the time bucket that holds `time` ends.
@@ -149,7 +160,8 @@ impl Router {
             levels.push(time.level(instants.insert(found))?);
         }
         for (index, field) in &self.columns {
-            levels.push(hive::level(field.name(), batch.column(*index), self.zone)?);
+            let (values, escapes_last_dot) = (batch.column(*index), self.escapes_last_dot);
+            levels.push(hive::level(field.name(), values, self.zone, escapes_last_dot)?);
         }
         if let Some(custom) = &self.custom {
             levels.push(custom_level(&custom.directories(batch)?, batch.num_rows())?);

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Offset, TimeZone};
@@ -14,6 +13,7 @@ use chrono_tz::Tz;
 use super::{Level, TIME_COLUMN, check_directory, escape};
 use crate::clock::Micros;
 use crate::dictionary::Dictionary;
+use crate::fit::cast;
 use crate::{Error, Result};
 
 const SECOND: i64 = 1_000_000;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{SortColumn, cast, lexsort_to_indices, take, take_arrays};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{SortColumn, lexsort_to_indices, take, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::float_semantics::normalize_floats;
@@ -16,6 +16,7 @@ use datafusion::prelude::{Expr, lit};
 
 use super::steps::{compile, evaluate, evaluate_all};
 use crate::Result;
+use crate::fit::{self, cast};
 
 pub(super) struct Function {
     pub call: Arc<AggregateFunctionExpr>,
@@ -116,15 +117,6 @@ impl Keys {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         // Keys are compared by their bytes, and in SQL -0.0 equals 0.0.
         let keys = evaluate_all(&self.exprs, batch)?.iter().map(normalize_floats).collect();
-        conform(keys, &self.types)
+        fit::arrays(keys, &self.types)
     }
-}
-
-/// Gives columns exactly these types, so that columns from different times can be joined.
-pub(super) fn conform(columns: Vec<ArrayRef>, types: &[DataType]) -> Result<Vec<ArrayRef>> {
-    let conform = |(column, wanted): (ArrayRef, &DataType)| match column.data_type() == wanted {
-        true => Ok(column),
-        false => Ok(cast(&column, wanted)?),
-    };
-    columns.into_iter().zip(types).map(conform).collect()
 }

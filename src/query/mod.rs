@@ -26,9 +26,8 @@ mod windows;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use datafusion::physical_expr::PhysicalExprRef;
 
 pub(crate) use self::names::plan_statement;
@@ -38,13 +37,14 @@ pub(crate) use self::running::Running;
 use self::saved::Header;
 pub(crate) use self::session::session_context;
 pub(crate) use self::steps::Rows;
-use self::steps::{Steps, batch_of, evaluate, with_column};
+use self::steps::{Steps, evaluate, with_column};
 pub use self::table::SourceTable;
 pub(crate) use self::time::Windowing;
 pub(crate) use self::watermark::{Marks, Watermark};
 pub(crate) use self::windows::Windows;
 use crate::checkpoint::State;
 use crate::clock::Micros;
+use crate::fit::{self, cast};
 use crate::partition::TIME_COLUMN;
 use crate::{Error, Result};
 
@@ -152,10 +152,15 @@ impl Query {
             rows = windowing.assign(rows, &times)?;
         }
         if let Some((places, schema)) = &self.scan {
-            let edges = rows.window.iter().flatten().map(|edge| Arc::new(edge.clone()) as ArrayRef);
-            let all: Vec<_> = rows.batch.columns().iter().cloned().chain(edges).collect();
-            rows.batch =
-                batch_of(schema, places.iter().map(|&at| all[at].clone()).collect(), rows.len())?;
+            let decoded = rows.batch.columns();
+            let column = |(&at, field): (&usize, &FieldRef)| match &rows.window {
+                Some(edges) if at >= decoded.len() => {
+                    cast(&edges[at - decoded.len()], field.data_type())
+                }
+                _ => Ok(decoded[at].clone()),
+            };
+            let columns = places.iter().zip(schema.fields()).map(column).collect::<Result<_>>()?;
+            rows.batch = fit::unnamed(schema, columns, rows.len())?;
         }
         let rows = self.lower.run(rows)?;
         if let Some(times) = rows.time.as_ref().filter(|_| self.uses_event_time()) {
@@ -183,7 +188,7 @@ impl Query {
             return Ok(batch);
         }
         let conformed =
-            batch_of(&self.schema, batch.columns()[..stored].to_vec(), batch.num_rows())?;
+            fit::unnamed(&self.schema, batch.columns()[..stored].to_vec(), batch.num_rows())?;
         match batch.columns().get(stored) {
             Some(time) => {
                 with_column(&conformed, batch.schema_ref().field(stored).clone(), time.clone())

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::compute::kernels::numeric;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, ScalarValue, exec_datafusion_err};
@@ -167,8 +166,7 @@ impl ScalarUDFImpl for Checked {
             Check::Operator(Operator::Minus) => datum::apply(&args[0], &args[1], numeric::sub),
             Check::Operator(_) => datum::apply(&args[0], &args[1], numeric::mul),
             Check::Narrow(name, narrow) => {
-                let strict = CastOptions { safe: false, ..CastOptions::default() };
-                cast_with_options(&args[0].to_array(call.number_rows)?, narrow, &strict)
+                crate::fit::cast(&args[0].to_array(call.number_rows)?, narrow)
                     .map(ColumnarValue::Array)
                     .map_err(|_| {
                         exec_datafusion_err!(

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use tokio::sync::{mpsc, watch};
 
-use super::steps::batch_of;
+use crate::fit;
 use crate::partition::TIME_COLUMN;
 use crate::{Error, Result};
 
@@ -95,7 +95,7 @@ impl Feed {
 
     /// Blocks while DataFusion is behind.
     pub fn send(&self, batch: &RecordBatch) -> Result<()> {
-        let batch = batch_of(&self.schema, batch.columns().to_vec(), batch.num_rows())?;
+        let batch = fit::unnamed(&self.schema, batch.columns().to_vec(), batch.num_rows())?;
         let sender = match &mut *self.inlet.lock() {
             Some(Inlet::Channel(sender)) => sender.clone(),
             Some(Inlet::File(writer)) => return writer.write(&batch).map_err(spool_failed),

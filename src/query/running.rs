@@ -17,10 +17,11 @@ use datafusion::prelude::{Expr, lit};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::function::{Arguments, Function, Keys, conform};
+use super::function::{Arguments, Function, Keys};
 use super::saved::{self, Header};
-use super::steps::{Rows, batch_of, nullable};
+use super::steps::Rows;
 use crate::checkpoint::State;
+use crate::fit::{self, nullable};
 use crate::{Error, Result};
 
 /// The aggregate and its keys, if `expr` runs over all earlier rows of a key, as they arrive.
@@ -108,7 +109,7 @@ impl Running {
         for (column, (keys, arguments)) in self.columns.iter().zip(inputs) {
             columns.push(column.advance(&keys, &arguments)?);
         }
-        rows.batch = batch_of(&self.schema, columns, rows.len())?;
+        rows.batch = fit::unnamed(&self.schema, columns, rows.len())?;
         Ok(rows)
     }
 
@@ -204,7 +205,7 @@ impl Column {
         }
         let states =
             states.into_iter().map(ScalarValue::iter_to_array).collect::<Result<_, _>>()?;
-        let states = conform(states, &self.function.state_types)?;
+        let states = fit::arrays(states, &self.function.state_types)?;
         // Taking an accumulator's state uses it up.
         for (row, &index) in members.iter().enumerate() {
             totals.all[index].accumulator = self.revive(&states, row)?;
@@ -214,7 +215,7 @@ impl Column {
         let keys = self
             .converter
             .convert_rows(members.iter().map(|&i| parser.parse(&totals.all[i].key)))?;
-        let bytes = saved::encode(&[conform(keys, &self.keys.types)?, states].concat())?;
+        let bytes = saved::encode(&[fit::arrays(keys, &self.keys.types)?, states].concat())?;
         totals.saved.push((members, bytes));
         Ok(())
     }

@@ -94,7 +94,7 @@ pub(super) fn decode(bytes: impl Read, types: &[DataType]) -> Result<Vec<ArrayRe
     if found.len() != types.len() || !found.iter().zip(types).all(is_alike) {
         return Err(misfit(&format!("it has the types {found:?}, not {types:?}")));
     }
-    super::function::conform(columns, types)
+    crate::fit::arrays(columns, types)
 }
 
 /// The values of a numbered series, in order.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::{FilterBuilder, cast, concat_batches, take};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{FilterBuilder, concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::record_batch::RecordBatchOptions;
 use datafusion::common::DFSchema;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SessionState, TaskContext};
@@ -18,6 +17,8 @@ use datafusion::prelude::Expr;
 use futures::TryStreamExt;
 
 use crate::Result;
+// Whether a computed column can be null is the planner's guess, and not worth failing over.
+use crate::fit::{self, cast, nullable};
 
 /// Rows on their way through a query, with what is known of each beside its columns.
 #[derive(Clone)]
@@ -122,7 +123,8 @@ impl Steps {
                     rows = rows.filter(keep.as_boolean())?;
                 }
                 Step::Project(columns, schema) => {
-                    rows.batch = batch_of(schema, evaluate_all(columns, &rows.batch)?, rows.len())?;
+                    rows.batch =
+                        fit::unnamed(schema, evaluate_all(columns, &rows.batch)?, rows.len())?;
                 }
                 Step::Unnest(node, context) => rows = unnest(node, &rows, context)?,
             }
@@ -170,28 +172,6 @@ pub(super) fn evaluate_all(
     batch: &RecordBatch,
 ) -> Result<Vec<ArrayRef>> {
     exprs.iter().map(|expr| evaluate(expr, batch)).collect()
-}
-
-/// Whether a computed column can be null is the planner's guess, and not worth failing over.
-pub(super) fn nullable(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-/// A batch of exactly this schema. Kernels differ from the planner in details, such as the name of
-/// a list's items.
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    mut columns: Vec<ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch> {
-    for (column, field) in columns.iter_mut().zip(schema.fields()) {
-        if column.data_type() != field.data_type() {
-            *column = cast(column, field.data_type())?;
-        }
-    }
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 pub(super) fn with_field(schema: &Schema, field: Field) -> SchemaRef {

@@ -1,9 +1,11 @@
 //! A source as a DataFusion table.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -16,10 +18,11 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::Expr;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
-use super::steps::batch_of;
 use crate::checkpoint::State;
+use crate::fit::{self, Missing};
 use crate::source::{Next, Source};
 use crate::{Error, Result};
 
@@ -146,43 +149,14 @@ impl PartitionStream for Scan {
         let (open, columns, schema) =
             (self.open.clone(), self.columns.clone(), self.schema.clone());
         // Each task decodes the chunk that it polled, and the channel has their results in order.
-        let (sender, mut receiver) = tokio::sync::mpsc::channel(self.threads);
+        let (sender, mut receiver) = mpsc::channel(self.threads);
         let threads = self.threads;
         let start = async move {
             let source = Arc::new(Mutex::new(Some(spawn_blocking(move || open()).await??)));
             for _ in 0..threads {
                 let (source, sender) = (source.clone(), sender.clone());
                 let (columns, schema) = (columns.clone(), schema.clone());
-                spawn_blocking(move || {
-                    loop {
-                        let mut guard = source.lock();
-                        let Some(open) = guard.as_mut().filter(|_| !sender.is_closed()) else {
-                            return;
-                        };
-                        let chunk = match open.poll(Duration::from_millis(100)) {
-                            Ok(Next::Chunk(chunk)) => Ok(chunk),
-                            Ok(Next::End | Next::Stop) => return *guard = None,
-                            Ok(_) => continue,
-                            Err(error) => Err(error),
-                        };
-                        let (result, promise) = tokio::sync::oneshot::channel();
-                        if sender.blocking_send(promise).is_err() || chunk.is_err() {
-                            *guard = None;
-                        }
-                        drop(guard);
-                        let _ = result.send(chunk.and_then(|chunk| {
-                            let decoded = chunk.decode(&columns)?;
-                            if let Some(row) = decoded.bad_rows.into_iter().next() {
-                                return Err(row.into_error());
-                            }
-                            batch_of(
-                                &schema,
-                                decoded.batch.columns().to_vec(),
-                                decoded.batch.num_rows(),
-                            )
-                        }));
-                    }
-                });
+                spawn_blocking(move || while decode_next(&source, &sender, &columns, &schema) {});
             }
             let promises = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             Ok::<_, Error>(promises.then(async |promise| {
@@ -192,4 +166,39 @@ impl PartitionStream for Scan {
         let batches = futures::stream::once(start).try_flatten().map_err(Into::into);
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
+}
+
+/// Polls once, and decodes what that gives. Returns whether to go on.
+fn decode_next(
+    source: &Mutex<Option<Box<dyn Source>>>,
+    sender: &mpsc::Sender<oneshot::Receiver<Result<RecordBatch>>>,
+    columns: &[usize],
+    schema: &SchemaRef,
+) -> bool {
+    let mut guard = source.lock();
+    let Some(open) = guard.as_mut().filter(|_| !sender.is_closed()) else { return false };
+    // A thread that just ended would look like the end of the input.
+    let polled = catch_unwind(AssertUnwindSafe(|| open.poll(Duration::from_millis(100))));
+    let chunk = match polled.unwrap_or_else(|_| Err(Error::bad_input("the source panicked"))) {
+        Ok(Next::Chunk(chunk)) => Ok(chunk),
+        Ok(Next::End | Next::Stop) => {
+            *guard = None;
+            return false;
+        }
+        Ok(_) => return true,
+        Err(error) => Err(error),
+    };
+    let (result, promise) = oneshot::channel();
+    if sender.blocking_send(promise).is_err() || chunk.is_err() {
+        *guard = None;
+    }
+    drop(guard);
+    let _ = result.send(chunk.and_then(|chunk| {
+        let decoded = chunk.decode(columns)?;
+        match decoded.bad_rows.into_iter().next() {
+            Some(row) => Err(row.into_error()),
+            None => fit::batch(&decoded.batch, schema, Missing::Refuse),
+        }
+    }));
+    true
 }

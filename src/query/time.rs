@@ -112,9 +112,7 @@ impl Windowing {
                 if sources.len() != times.len() {
                     let sources = UInt32Array::from(sources);
                     let batch = match rows.batch.num_columns() {
-                        0 => {
-                            super::steps::batch_of(rows.batch.schema_ref(), vec![], sources.len())?
-                        }
+                        0 => crate::fit::unnamed(rows.batch.schema_ref(), vec![], sources.len())?,
                         _ => take_record_batch(&rows.batch, &sources)?,
                     };
                     rows = rows.derive(batch, &sources)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
+use super::commit::FileSnapshot;
 use super::place::Place;
 use super::policy::ByTime;
 use super::write::Plan;
@@ -52,6 +53,8 @@ pub struct FileSink {
     pub(super) stats: Arc<SinkStats>,
     /// The name under which this sink holds its log, from the first fence to a clean end.
     pub(super) owner: Arc<Mutex<Option<String>>>,
+    /// What an overwrite replaces, if that was listed before the sink is opened.
+    pub(super) snapshot: Option<Arc<FileSnapshot>>,
 }
 
 impl FileSink {
@@ -80,6 +83,7 @@ impl FileSink {
             commit_policy: None,
             stats: Arc::default(),
             owner: Arc::default(),
+            snapshot: None,
         })
     }
 
@@ -241,7 +245,9 @@ impl FileSink {
 
     pub(super) fn metastore(&self) -> Result<Option<Metastore>> {
         match (&self.options.metastore, &self.options.table) {
-            (Some(url), Some(table)) => Metastore::new(url, table).map(Some),
+            (Some(url), Some(table)) => {
+                Ok(Some(Metastore::new(url, table)?.with_type_changes(self.options.accept_change)))
+            }
             (None, None) => Ok(None),
             _ => Err(Error::bad_config("--metastore and --table go together")),
         }

@@ -22,6 +22,8 @@ mod write;
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::commit::read_entry;
 pub use self::commit::{Checkpoint, CheckpointKind, Opening, Phase, Summary};
+#[cfg(feature = "datafusion")]
+pub(crate) use self::commit::{FileSnapshot, Table, lost_race};
 pub use self::file_sink::{FileSink, SinkStats};
 pub use self::options::{Mode, SinkOptions};
 #[cfg(feature = "datafusion")]

@@ -113,7 +113,8 @@ pub struct SinkOptions {
     #[arg(long, value_name = "URL", help_heading = "Job")]
     pub state: Option<String>,
 
-    /// Go on from the saved positions although the schema, layout, format or query has changed
+    /// Go on from the saved positions although the columns or the query have changed. Earlier Parquet
+    /// parts are rewritten with the new types
     #[arg(long, help_heading = "Job")]
     pub accept_change: bool,
 

@@ -76,6 +76,8 @@ pub(super) struct Names {
 }
 
 const UID_DIGITS: usize = 24;
+/// The most bytes that the `<uid>-<n>` of a name takes, while an attempt has under a billion parts.
+pub(super) const LONGEST_ID: usize = UID_DIGITS + 8 + 1 + 9;
 
 impl Names {
     /// The uid starts with the time, so that parts sort in the order in which they were written.

@@ -5,6 +5,8 @@ use crate::store::{Store, join};
 
 /// The hidden folder in an output directory.
 const HIDDEN: &str = "_partwise";
+/// What all jobs share, beside their own folders. No job can have this name.
+const SHARED: &str = "output.log";
 
 /// The directories of one job.
 #[derive(Debug, Clone)]
@@ -43,8 +45,19 @@ impl Place {
     /// The names of all jobs that have a folder in this output.
     pub async fn job_names(&self) -> Result<Vec<String>> {
         let mut names = self.output.list(&self.jobs).await?.1;
+        names.retain(|name| name != SHARED);
         names.sort();
         Ok(names)
+    }
+
+    /// The folder of the output's own log, and of all else that its jobs tell each other.
+    pub fn shared(&self) -> Result<Store> {
+        self.output.child(&join(&self.jobs, SHARED))
+    }
+
+    /// Whether the job's log lies in the output, where other jobs can read it.
+    pub fn has_log_in_output(&self) -> bool {
+        self.state.url() == join(self.output.url(), &self.own(""))
     }
 
     /// The job's folder, or a name in it, within `output`.
@@ -66,9 +79,9 @@ impl Place {
         Ok(self.output.list(&self.staging("")).await?.0)
     }
 
-    /// Whether a process on this machine owns the job. A remote store cannot tell.
-    pub async fn is_locked(&self) -> Result<bool> {
-        Ok(self.output.child(&self.own(""))?.lock(Default::default()).await.is_err())
+    /// Whether a process owns the job, or `None` if that cannot be told, as in a remote store.
+    pub fn is_running(&self) -> Result<Option<bool>> {
+        Ok(self.output.child(&self.own(""))?.is_locked())
     }
 }
 

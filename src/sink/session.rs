@@ -107,6 +107,12 @@ impl Session {
         &self.state
     }
 
+    /// The state of the last commit, also where this run starts afresh.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn committed_state(&self) -> State {
+        self.ledger.committed_state()
+    }
+
     /// A handle by which other threads can write.
     pub fn writer(&self) -> Writer {
         self.writer.clone()

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::commit::{self, COLUMNS_KEY, Entry, Loaded};
+use super::commit::{self, Entry, Loaded, Table, callers_state};
 use super::piece::Piece;
 use super::place::Place;
 use super::{FileSink, Mode, Phase, Summary};
 use crate::Result;
 use crate::catalog::TableLayout;
-use crate::checkpoint::{SavedState, State};
+use crate::checkpoint::State;
 use crate::clock::Micros;
 
 /// What a job's log holds for its next run.
@@ -43,7 +43,7 @@ pub struct JobStatus {
     pub job: String,
     /// How far it has come.
     pub phase: Phase,
-    /// Whether a process owns it now. A remote store cannot tell.
+    /// Whether a process owns it now. A remote store cannot tell, nor always a network disk.
     pub is_running: Option<bool>,
     /// The number of the log's newest entry.
     pub checkpoint: u64,
@@ -73,18 +73,13 @@ pub struct JobStatus {
     pub layout: Option<TableLayout>,
 }
 
-fn callers_state(SavedState { mut values, .. }: SavedState) -> State {
-    values.remove(COLUMNS_KEY);
-    values
-}
-
 impl FileSink {
     /// What this job has saved. A running owner may commit more at any moment.
     pub async fn saved(&self) -> Result<Saved> {
         self.check()?;
-        let Loaded { entry, committed, draft, .. } = Loaded::read(&self.place()?.state, 0).await?;
+        let Loaded { entry, committed, draft, .. } = Loaded::read(&self.place()?, 0).await?;
         let entry = entry.unwrap_or_default();
-        let snapshot = |identity, saved| Snapshot { identity, state: callers_state(saved) };
+        let snapshot = |identity, saved| Snapshot { identity, state: callers_state(&saved) };
         Ok(Saved {
             has_rows: entry.has_rows(),
             committed: entry.committed.map(|binding| snapshot(binding.identity, committed)),
@@ -99,16 +94,16 @@ impl FileSink {
             None | Some(Mode::Append) => Ok(Vec::new()),
             Some(mode) => {
                 let place = self.place()?;
-                let entry = Loaded::read_columns(&place.state).await?.entry.unwrap_or_default();
+                let entry = Loaded::read_columns(&place).await?.entry.unwrap_or_default();
                 commit::check_replaceable(&place, &self.options, &entry).await?;
-                commit::replaceable_files(&place, mode).await
+                commit::would_delete(&place, mode).await
             }
         }
     }
 
     /// What the output stores, with the columns that any of its jobs have added.
     pub async fn layout(&self) -> Result<Option<TableLayout>> {
-        commit::merged_layout(self).await
+        Ok(self.table().await?.map(|table| table.layout(self.store().url())))
     }
 
     /// All jobs of the output whose logs can be found.
@@ -122,7 +117,7 @@ impl FileSink {
     }
 
     async fn job_status(&self, place: &Place) -> Result<Option<JobStatus>> {
-        let Loaded { log, entry, committed, draft } = Loaded::read(&place.state, 0).await?;
+        let Loaded { log, entry, committed, draft } = Loaded::read(place, 0).await?;
         let Some(entry) = entry else { return Ok(None) };
         let (binding, saved) = match &entry.draft {
             Some(kept) => (Some(&kept.binding), draft),
@@ -130,16 +125,14 @@ impl FileSink {
         };
         let shape = binding.and_then(|binding| binding.shape.as_ref());
         let identity = binding.map(|b| &b.identity).into_iter().chain(shape.map(|s| &s.identity));
-        let layout =
-            binding.map(|binding| commit::layout(binding, &saved.values, self.store().url()));
+        let table = binding.map(|binding| Table::of_binding(binding, &saved.values));
         let pending: BTreeMap<&String, &Piece> = entry.pieces().map(|p| (&p.staged, p)).collect();
         let staged = place.staged_names().await?;
-        let is_locked = place.is_locked().await?;
         let Entry { phase, committed_at, totals, .. } = entry;
         Ok(Some(JobStatus {
             job: place.job.clone(),
             phase,
-            is_running: place.output.local_path().map(|_| is_locked),
+            is_running: place.is_running()?,
             checkpoint: log.next_number() - 1,
             committed_at,
             identity: identity.flat_map(BTreeMap::clone).collect(),
@@ -149,10 +142,15 @@ impl FileSink {
             in_progress_parts: staged.iter().filter(|name| !pending.contains_key(name)).count()
                 as u64,
             has_draft: entry.draft.is_some(),
-            open_partitions: entry.open_partitions.keys().cloned().collect(),
+            open_partitions: entry
+                .open_partitions
+                .keys()
+                .chain(entry.awaiting.keys())
+                .cloned()
+                .collect(),
             unregistered_partitions: entry.unregistered.iter().cloned().collect(),
-            layout: layout.transpose()?.flatten(),
-            state: callers_state(saved),
+            layout: table.transpose()?.flatten().map(|table| table.layout(self.store().url())),
+            state: callers_state(&saved),
         }))
     }
 }

@@ -25,7 +25,7 @@ impl Committable {
 
     /// A versioned form that every later release reads.
     pub fn to_bytes(&self) -> Bytes {
-        envelope::seal(&self.0)
+        envelope::seal_as(1, &self.0)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave.
@@ -75,7 +75,7 @@ impl Committer {
     /// the other files of earlier attempts deleted.
     pub async fn recover(&mut self, restored: Vec<(u64, Vec<Committable>)>) -> Result<()> {
         for (id, committables) in restored {
-            self.commit_as(CheckpointKind::Stream, id, committables).await?;
+            self.commit_if_new(id, committables).await?;
         }
         self.is_recovered = true;
         self.ledger.sweep(self.epoch()).await
@@ -84,16 +84,20 @@ impl Committer {
     /// Commits and publishes, or returns false because this id or a later one is committed.
     pub async fn commit(&mut self, id: u64, committables: Vec<Committable>) -> Result<bool> {
         self.check_recovered()?;
-        self.commit_as(CheckpointKind::Stream, id, committables).await
+        self.commit_if_new(id, committables).await
     }
 
     /// Commits for the last time, finishes every part, and deletes what no committable named.
-    pub async fn finish(mut self, id: u64, mut committables: Vec<Committable>) -> Result<Summary> {
+    ///
+    /// If this id or a later one is committed, so must the committables be.
+    pub async fn finish(mut self, id: u64, committables: Vec<Committable>) -> Result<Summary> {
         self.check_recovered()?;
-        if self.last_checkpoint_id() >= Some(id) {
-            committables.clear();
-        }
-        self.checkpoint(CheckpointKind::End, id, committables).await?;
+        let pieces = if self.last_checkpoint_id() < Some(id) {
+            self.uncommitted(committables).await?
+        } else {
+            self.refuse_new(id, committables).await.map(|()| Vec::new())?
+        };
+        self.checkpoint(CheckpointKind::End, id, pieces).await?;
         self.ledger.sweep(self.epoch() + 1).await?;
         Ok(self.ledger.summary)
     }
@@ -108,30 +112,45 @@ impl Committer {
         self.is_recovered.then_some(()).ok_or_else(refusal)
     }
 
-    async fn commit_as(
-        &mut self,
-        kind: CheckpointKind,
-        id: u64,
-        committables: Vec<Committable>,
-    ) -> Result<bool> {
+    async fn commit_if_new(&mut self, id: u64, committables: Vec<Committable>) -> Result<bool> {
         let is_new = self.last_checkpoint_id() < Some(id);
         if is_new {
-            self.checkpoint(kind, id, committables).await?;
+            let pieces = self.uncommitted(committables).await?;
+            self.checkpoint(CheckpointKind::Stream, id, pieces).await?;
         }
         Ok(is_new)
+    }
+
+    /// An engine may hand a committable in twice, in one checkpoint or in two.
+    async fn uncommitted(&self, committables: Vec<Committable>) -> Result<Vec<Piece>> {
+        let pieces = committables.into_iter().map(|committable| committable.0).collect();
+        let (new, gone) = self.ledger.unnamed(pieces).await?;
+        for piece in gone {
+            self.ledger.check_published(&piece).await?;
+        }
+        Ok(new)
+    }
+
+    async fn refuse_new(&self, id: u64, committables: Vec<Committable>) -> Result<()> {
+        let pieces = committables.into_iter().map(|committable| committable.0).collect();
+        let (new, _) = self.ledger.unnamed(pieces).await?;
+        if new.is_empty() {
+            return Ok(());
+        }
+        let rows: u64 = new.iter().map(|piece| piece.rows).sum();
+        let problem =
+            format!("checkpoint {id} is committed already, without {rows} of the rows given now");
+        Err(Error::conflict(problem).with_help(
+            "their files are kept; to add them, give them to a new committer's recover with a higher id",
+        ))
     }
 
     async fn checkpoint(
         &mut self,
         kind: CheckpointKind,
         id: u64,
-        committables: Vec<Committable>,
+        pieces: Vec<Piece>,
     ) -> Result<()> {
-        let mut pieces: Vec<Piece> =
-            committables.into_iter().map(|committable| committable.0).collect();
-        // An engine may hand one in twice, and a merge would then repeat its rows.
-        let mut seen = std::collections::HashSet::new();
-        pieces.retain(|piece| seen.insert(piece.staged.clone()));
         let id = self.last_checkpoint_id().max(Some(id));
         let checkpoint = Checkpoint::new(kind, State::new());
         self.ledger.checkpoint(Box::pin(std::future::ready(Ok(pieces))), checkpoint, id).await

@@ -1,6 +1,8 @@
 //! A program's own batches as an input.
 
+use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -10,9 +12,10 @@ use arrow::json::LineDelimitedWriter;
 
 use super::{Chunk, Decoded, Next, Place, Source};
 use crate::checkpoint::State;
+use crate::fit::{self, Missing};
 use crate::{Error, Result};
 
-/// Batches that a program makes itself.
+/// Batches that a program makes itself. Their columns are matched to the schema by name.
 ///
 /// They cannot be replayed, so each run is new. For exactly once across crashes, implement
 /// [`Source`] with a position of your own: a [`RecordBatch`] is a [`Chunk`].
@@ -23,7 +26,31 @@ pub struct BatchSource {
 
 enum Batches {
     Bounded(Box<dyn Iterator<Item = RecordBatch> + Send>),
-    Stream(Receiver<RecordBatch>),
+    /// With whether a producer has panicked.
+    Stream(Receiver<RecordBatch>, Arc<AtomicBool>),
+}
+
+/// The sending end of [`BatchSource::channel`]. It has the methods of a [`SyncSender`].
+///
+/// If a panic drops it, the source fails, so that a cut input is not taken for a whole one.
+#[derive(Debug, Clone)]
+pub struct BatchSender {
+    sender: SyncSender<RecordBatch>,
+    has_panicked: Arc<AtomicBool>,
+}
+
+impl Deref for BatchSender {
+    type Target = SyncSender<RecordBatch>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.sender
+    }
+}
+
+impl Drop for BatchSender {
+    fn drop(&mut self) {
+        self.has_panicked.fetch_or(std::thread::panicking(), Ordering::SeqCst);
+    }
 }
 
 impl BatchSource {
@@ -36,9 +63,10 @@ impl BatchSource {
     }
 
     /// A stream that ends when all its senders are dropped. Sending blocks while the job is behind.
-    pub fn channel(schema: SchemaRef) -> (SyncSender<RecordBatch>, Self) {
-        let (sender, receiver) = sync_channel(4);
-        (sender, Self { schema, batches: Batches::Stream(receiver) })
+    pub fn channel(schema: SchemaRef) -> (BatchSender, Self) {
+        let ((sender, receiver), has_panicked) = (sync_channel(4), Arc::<AtomicBool>::default());
+        let batches = Batches::Stream(receiver, has_panicked.clone());
+        (BatchSender { sender, has_panicked }, Self { schema, batches })
     }
 }
 
@@ -50,14 +78,17 @@ impl Source for BatchSource {
     fn poll(&mut self, wait: Duration) -> Result<Next> {
         let batch = match &mut self.batches {
             Batches::Bounded(batches) => batches.next(),
-            Batches::Stream(receiver) => match receiver.recv_timeout(wait) {
+            Batches::Stream(receiver, has_panicked) => match receiver.recv_timeout(wait) {
+                _ if has_panicked.load(Ordering::SeqCst) => {
+                    return Err(Error::bad_input("a thread that was sending batches panicked"));
+                }
                 Err(RecvTimeoutError::Timeout) => return Ok(Next::CaughtUp),
                 received => received.ok(),
             },
         };
         let Some(batch) = batch else { return Ok(Next::End) };
-        let batch = RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())
-            .map_err(|e| Error::from(e).context("a batch does not fit its source's schema"))?;
+        let batch = fit::batch(&batch, &self.schema, Missing::Refuse)
+            .map_err(|error| error.context("a batch does not fit its source's schema"))?;
         Ok(Next::Chunk(Box::new(batch)))
     }
 

@@ -22,10 +22,15 @@ pub(super) struct Content {
     pub is_parquet: bool,
 }
 
+/// A name without the suffix of a compression.
+pub(super) fn uncompressed_name(name: &str) -> &str {
+    [".gz", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+}
+
 /// The format that the user gave, or that a name's suffix shows.
 pub(super) fn format_of(name: &str, options: &InputOptions) -> Option<InputFormat> {
     let name = name.to_lowercase();
-    let name = [".gz", ".zst", ".zstd"].iter().find_map(|s| name.strip_suffix(s)).unwrap_or(&name);
+    let name = uncompressed_name(&name);
     let has_fields = options.delimiter.is_some()
         || options.schema.as_ref().is_some_and(|columns| columns.contains(','));
     options.input_format.or(match name.rsplit_once('.').map(|(_, suffix)| suffix) {

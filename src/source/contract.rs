@@ -5,6 +5,7 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 
 use crate::Result;
+use crate::checkpoint::Share;
 use crate::checkpoint::State;
 use crate::decode::{BadRow, Decoded, Place};
 
@@ -26,6 +27,17 @@ pub trait Source: Send {
 
     /// The position just after the last chunk that was handed out.
     fn position(&mut self) -> Result<State>;
+
+    /// The position from which a bounded source reads all of its present input again, for an
+    /// overwrite of partitions. What `saved` says of other input stays, since those rows do.
+    fn rewind(&mut self, _saved: &State) -> Result<State> {
+        Ok(State::new())
+    }
+
+    /// Which part of the input this source reads, if other jobs read the rest.
+    fn share(&self) -> Option<Share> {
+        None
+    }
 
     /// Whether the input is all there from the start. Its rows then publish together, at the end.
     fn is_bounded(&self) -> bool {

@@ -11,14 +11,15 @@ mod piece;
 mod rejects;
 mod stdin;
 
-pub use batches::BatchSource;
+pub use batches::{BatchSender, BatchSource};
 pub use contract::{Backlog, Chunk, Next, Progress, Source};
 pub use files::FileSource;
 pub use rejects::reject_line;
 pub use stdin::StdinSource;
 
+use crate::checkpoint::State;
 pub use crate::decode::{
-    BadRow, Decoded, InputFormat, InputOptions, OnChangedFile, OnNewColumn, Place,
+    BadRow, Decoded, InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn, Place,
 };
 use crate::options::Setting;
 use crate::{Error, Result};
@@ -51,4 +52,11 @@ pub fn open_inputs(
             Ok(Box::new(output.into_iter().fold(files, FileSource::excluding)))
         }
     }
+}
+
+/// What is left of a position without one source's own keys. A source hands that on, so that a job
+/// which reads a file once does not lose its place in a topic, nor the other way round.
+fn without_keys(saved: &State, prefix: &str) -> State {
+    let foreign = saved.iter().filter(|(key, _)| !key.starts_with(prefix));
+    foreign.map(|(key, value)| (key.clone(), value.clone())).collect()
 }

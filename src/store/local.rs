@@ -1,17 +1,15 @@
-//! What a local disk needs beyond `object_store`: syncs, locks, directories and appends.
+//! What a local disk needs beyond `object_store`: syncs, directories and appends.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
+use object_store::PutPayload;
 use object_store::local::LocalFileSystem;
-use object_store::{ObjectStore, PutPayload};
 
-use super::{Store, WriteCache, ancestors, join};
-use crate::{Error, ErrorKind, Result};
+use super::{Store, ancestors, join};
+use crate::{Error, Result};
 
 pub(super) fn open(path: &Path) -> Result<Store> {
     let refuse = |why: &dyn std::fmt::Display| Error::bad_config(format!("{path:?}: {why}"));
@@ -19,7 +17,7 @@ pub(super) fn open(path: &Path) -> Result<Store> {
     let root = object_store::path::Path::from_absolute_path(&path).map_err(|e| refuse(&e))?;
     Ok(Store {
         objects: Arc::new(LocalFileSystem::new().with_fsync(true)),
-        cache: Some(Arc::new(PageCache(LocalFileSystem::new()))),
+        cloud: None,
         url: format!("file:///{root}"),
         root,
         local: Some(path),
@@ -47,27 +45,31 @@ async fn blocking<T: Send + 'static>(
 }
 
 /// Turns "not found" into `None`.
-fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
 }
 
-#[derive(Debug)]
-struct PageCache(LocalFileSystem);
+pub(super) async fn sync(path: PathBuf) -> Result<()> {
+    // What is gone needs no sync: its removal is synced with the directory above.
+    blocking(move || found(File::open(path))?.map_or(Ok(()), |file| file.sync_all())).await
+}
 
-#[async_trait]
-impl WriteCache for PageCache {
-    fn objects(&self) -> &dyn ObjectStore {
-        &self.0
-    }
-
-    async fn sync(&self, path: &object_store::path::Path) -> Result<()> {
-        let path = Path::new("/").join(path.as_ref());
-        // What is gone needs no sync: its removal is synced with the directory above.
-        blocking(move || found(File::open(path))?.map_or(Ok(()), |file| file.sync_all())).await
-    }
+/// Returns false if there is no such file. Nothing is synced, so that many renames can share a sync.
+pub(super) async fn rename(from: PathBuf, to: PathBuf) -> Result<bool> {
+    blocking(move || {
+        // An overwrite removes a directory that it has emptied, at any moment.
+        while found(fs::rename(&from, &to))?.is_none() {
+            if !from.try_exists()? {
+                return Ok(false);
+            }
+            found(fs::create_dir_all(to.parent().unwrap_or(&to)))?;
+        }
+        Ok(true)
+    })
+    .await
 }
 
 /// Creates a file, and the directories above it if they are missing.
@@ -120,17 +122,6 @@ pub(super) async fn list_all(root: PathBuf) -> Result<Vec<String>> {
     .await
 }
 
-/// The lock on a local directory. The system releases it when its process dies.
-#[derive(Debug)]
-pub(crate) struct Lock(Option<File>);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // A child process that is being started holds a copy of the handle for a moment.
-        let _ = self.0.as_ref().map(File::unlock);
-    }
-}
-
 /// Each of these does nothing in a store that has no directories.
 impl Store {
     /// Creates these directories, durably.
@@ -173,24 +164,6 @@ impl Store {
             Ok(())
         })
         .await
-    }
-
-    /// Takes this directory's lock, waiting `patience` for an owner that is on its way out.
-    pub(crate) async fn lock(&self, patience: Duration) -> Result<Lock> {
-        let Some(Ok(directory)) = self.local.as_ref().map(File::open) else {
-            return Ok(Lock(None));
-        };
-        let deadline = tokio::time::Instant::now() + patience;
-        // Some network file systems have no locks. The log's fencing is safe without one.
-        while let Err(TryLockError::WouldBlock) = directory.try_lock() {
-            if tokio::time::Instant::now() >= deadline {
-                let message = format!("another process owns the job at {self}");
-                return Err(Error::new(ErrorKind::Fenced, message)
-                    .with_help("stop it first, or give this run a --job name of its own"));
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        Ok(Lock(Some(directory)))
     }
 
     /// Copies `from`, less its first `skip` bytes, into `to` at `offset`, and syncs that.

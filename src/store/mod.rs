@@ -1,24 +1,29 @@
 //! From a path or URL to an [`object_store`].
 
+mod bucket;
 mod connect;
 mod local;
+mod lock;
 mod upload;
 mod write_behind;
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Debug};
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
-pub(crate) use self::connect::connect;
-pub(crate) use self::local::{Lock, resolve};
+pub(crate) use self::bucket::Cloud;
+pub(crate) use self::connect::{canonical_url, connect};
+pub(crate) use self::local::resolve;
+pub(crate) use self::lock::Lock;
 pub(crate) use self::upload::{Upload, UploadBudget};
 use crate::options::Setting;
 use crate::{Error, Result};
@@ -26,14 +31,13 @@ use crate::{Error, Result};
 /// How many requests or syncs run at once. Concurrent syncs share one journal commit.
 pub(crate) const CONCURRENCY: usize = 32;
 
-/// The write cache of a store that, like a disk, can make many changes durable in one go.
-#[async_trait]
-pub trait WriteCache: Debug + Send + Sync {
-    /// The same objects, through calls that may return before their change is durable.
-    fn objects(&self) -> &dyn ObjectStore;
-
-    /// Makes a file's content, or the names in a directory, durable.
-    async fn sync(&self, path: &Path) -> Result<()>;
+/// In the extensions of the answer to a `head`, where a store shows files before they are closed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "hdfs"), expect(dead_code))]
+pub(crate) enum OpenForWriting {
+    Yes,
+    /// It ends with a full block, which is all that shows of a file whose next block has begun.
+    Possibly,
 }
 
 /// A directory in an object store or on a local disk.
@@ -42,7 +46,7 @@ pub trait WriteCache: Debug + Send + Sync {
 #[derive(Debug, Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
-    cache: Option<Arc<dyn WriteCache>>,
+    cloud: Option<Cloud>,
     root: Path,
     url: String,
     local: Option<PathBuf>,
@@ -62,14 +66,8 @@ impl Store {
 
     /// A directory in a store whose every write is durable when it returns.
     pub fn new(objects: Arc<dyn ObjectStore>, root: Path) -> Self {
-        Self { url: format!("{objects}/{root}"), objects, cache: None, root, local: None }
-    }
-
-    /// Sends all writes but the log's through `cache`, and syncs them where the protocol needs it.
-    #[must_use]
-    pub fn with_write_cache(mut self, cache: Arc<dyn WriteCache>) -> Self {
-        self.cache = Some(cache);
-        self
+        let (url, cloud) = (format!("{objects}/{root}"), Cloud::of(&*objects));
+        Self { url, objects, cloud, root, local: None }
     }
 
     /// The store that holds the directory.
@@ -102,14 +100,22 @@ impl Store {
         })
     }
 
+    /// The directory above this one, with this one's name in it.
+    pub(crate) fn parent(&self) -> Option<(Self, &str)> {
+        let name = self.root.filename()?;
+        let parent = Self {
+            root: self.root.parent()?,
+            url: split(&self.url).0.into(),
+            local: self.local.as_ref().and_then(|path| path.parent()).map(Into::into),
+            ..self.clone()
+        };
+        Some((parent, name))
+    }
+
     /// `Path::join` would escape the `%` of a Hive name a second time.
     fn path(&self, name: &str) -> Result<Path> {
         Path::parse(join(self.root.as_ref(), name))
             .map_err(|error| Error::bad_config(format!("{name:?} cannot be a file name: {error}")))
-    }
-
-    fn cached(&self) -> &dyn ObjectStore {
-        self.cache.as_ref().map_or(&*self.objects, |cache| cache.objects())
     }
 
     /// Says what was being done to which file.
@@ -125,9 +131,9 @@ impl Store {
     }
 
     /// How often to send a write. After a failed sync a disk may have dropped the data and yet
-    /// report success next time, so only a store without a write cache gets a second try.
+    /// report success next time, so only a remote store gets a second try.
     pub(crate) fn tries(&self, tolerable_failures: u32) -> u32 {
-        if self.cache.is_some() { 1 } else { tolerable_failures.saturating_add(1) }
+        if self.local.is_some() { 1 } else { tolerable_failures.saturating_add(1) }
     }
 
     /// Turns "not found" into `None`.
@@ -169,18 +175,47 @@ impl Store {
         // `LocalFileSystem` would write under a second name first, which a kill leaves behind.
         let written = match &self.local {
             Some(root) => local::write(root.join(name), content).await,
-            None => {
-                self.cached().put(&self.path(name)?, content).await.map(drop).map_err(Into::into)
-            }
+            None => return self.replace(name, content).await,
         };
         written.map_err(|error| self.failed("write", name, error))?;
         self.sync(name).await
     }
 
-    /// Renames a file over any that has the new name. Returns false if there is no such file.
-    pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        let renamed = self.cached().rename(&self.path(from)?, &self.path(to)?).await;
+    /// Writes a durable file in one step, so that a reader sees all of the old or all of the new one.
+    pub(crate) async fn replace(&self, name: &str, content: PutPayload) -> Result<()> {
+        let written = self.objects.put(&self.path(name)?, content).await;
+        written.map(drop).map_err(|error| self.failed("write", name, error))
+    }
+
+    /// Renames a file of `size` bytes over any that has the new name. Returns false if there is no
+    /// such file.
+    pub(crate) async fn rename(&self, from: &str, to: &str, size: u64) -> Result<bool> {
+        if let Some(root) = &self.local {
+            let renamed = local::rename(root.join(from), root.join(to)).await;
+            return renamed.map_err(|error| self.failed("publish", to, error));
+        }
+        if let Some(cloud) = self.cloud {
+            return self.copy_and_delete(cloud, from, to, size).await;
+        }
+        let renamed = self.objects.rename(&self.path(from)?, &self.path(to)?).await;
         Ok(self.found("publish", to, renamed)?.is_some())
+    }
+
+    /// Opens a file if it exists. One in a remote store is first copied to a temporary file.
+    pub(crate) async fn open_file(&self, name: &str) -> Result<Option<File>> {
+        if let Some(root) = &self.local {
+            return local::found(File::open(root.join(name)))
+                .map_err(|e| self.failed("read", name, e));
+        }
+        let Some(found) = self.found("read", name, self.objects.get(&self.path(name)?).await)?
+        else {
+            return Ok(None);
+        };
+        let (mut pieces, mut copy) = (found.into_stream(), tempfile::tempfile()?);
+        while let Some(piece) = pieces.try_next().await.map_err(|e| self.failed("read", name, e))? {
+            copy.write_all(&piece)?;
+        }
+        Ok(Some(copy))
     }
 
     /// Deletes those of the files that exist.
@@ -190,7 +225,7 @@ impl Store {
             return local::delete(root, names).await.map_err(|e| self.failed("delete in", "", e));
         }
         for_each(names, |name| async move {
-            let deleted = self.cached().delete(&self.path(&name)?).await;
+            let deleted = self.objects.delete(&self.path(&name)?).await;
             self.found("delete", &name, deleted).map(drop)
         })
         .await
@@ -198,8 +233,8 @@ impl Store {
 
     /// Makes a file's content, or the names in a directory, durable.
     pub(crate) async fn sync(&self, name: &str) -> Result<()> {
-        let Some(cache) = &self.cache else { return Ok(()) };
-        cache.sync(&self.path(name)?).await.map_err(|error| self.failed("sync", name, error))
+        let Some(root) = &self.local else { return Ok(()) };
+        local::sync(root.join(name)).await.map_err(|error| self.failed("sync", name, error))
     }
 
     /// Makes the presence or absence of these files durable, with the directories above them.
@@ -215,12 +250,15 @@ impl Store {
             let listed = local::list(root.join(directory)).await;
             return listed.map_err(|error| self.failed("list", directory, error));
         }
-        let listed = self.objects.list_with_delimiter(Some(&self.path(directory)?)).await;
+        let prefix = self.path(directory)?;
+        let listed = self.objects.list_with_delimiter(Some(&prefix)).await;
         let Some(listed) = self.found("list", directory, listed)? else {
             return Ok(Default::default());
         };
         let name = |path: &Path| path.filename().map(String::from);
-        let files = listed.objects.iter().filter_map(|meta| name(&meta.location)).collect();
+        // A console marks a folder with an empty object, which is listed under the folder's own name.
+        let files = listed.objects.iter().filter(|meta| meta.location != prefix);
+        let files = files.filter_map(|meta| name(&meta.location)).collect();
         Ok((files, listed.common_prefixes.iter().filter_map(name).collect()))
     }
 
@@ -229,11 +267,13 @@ impl Store {
         let listed = match self.local.clone() {
             Some(root) => local::list_all(root).await,
             None => {
-                let name = |meta: object_store::ObjectMeta| {
-                    meta.location.as_ref()[self.root.as_ref().len()..].trim_matches('/').to_owned()
+                let listed = self.objects.list(Some(&self.root)).try_collect().await;
+                let objects: Vec<ObjectMeta> = self.found("list", "", listed)?.unwrap_or_default();
+                let file = |meta: &ObjectMeta| {
+                    let name = meta.location.as_ref()[self.root.as_ref().len()..].trim_matches('/');
+                    (!bucket::is_folder_marker(name, meta.size)).then(|| name.to_owned())
                 };
-                let listed = self.objects.list(Some(&self.root)).map_ok(name).try_collect().await;
-                Ok(self.found("list", "", listed)?.unwrap_or_default())
+                Ok(objects.iter().filter_map(file).collect())
             }
         };
         let mut names: Vec<String> = listed.map_err(|error| self.failed("list", "", error))?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use chrono::{DateTime, TimeZone};
 use chrono_tz::Tz;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -15,6 +15,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
+use crate::fit::{self, Missing};
 use crate::options::column_index;
 use crate::partition::{NULL_VALUE, is_hidden, unescape};
 use crate::store::Store;
@@ -39,13 +40,20 @@ struct Pruner {
 pub(super) struct Listing {
     /// The columns in the directory names, with the table's types.
     keys: SchemaRef,
-    /// The zone in which instants are written there.
+    /// For each, whether it is an instant, and the zone in which those are written.
+    is_instant: Vec<bool>,
     zone: Tz,
     pruners: Vec<Pruner>,
 }
 
 impl Listing {
-    pub fn new(state: &dyn Session, keys: SchemaRef, zone: Tz, filters: &[Expr]) -> Result<Self> {
+    pub fn new(
+        state: &dyn Session,
+        keys: SchemaRef,
+        stored: &Schema,
+        zone: Tz,
+        filters: &[Expr],
+    ) -> Result<Self> {
         let schema = DFSchema::try_from(keys.clone())?;
         let pruner = |filter: &Expr| {
             let columns = filter.column_refs().into_iter().map(|c| keys.index_of(&c.name).ok());
@@ -54,10 +62,19 @@ impl Listing {
             Some(Pruner { predicate: predicate.ok()?, columns })
         };
         let pruners = filters.iter().filter_map(pruner).collect();
-        Ok(Self { keys, zone, pruners })
+        let is_instant = |key: &Arc<Field>| {
+            let stored =
+                column_index(stored, key.name()).map(|index| stored.field(index).data_type());
+            match (key.data_type(), stored) {
+                (DataType::Timestamp(..), Ok(DataType::Timestamp(_, zone))) => zone.is_some(),
+                (declared, _) => matches!(declared, DataType::Timestamp(_, Some(_))),
+            }
+        };
+        let is_instant = keys.fields().iter().map(is_instant).collect();
+        Ok(Self { keys, is_instant, zone, pruners })
     }
 
-    /// The visible files whose name passes, in the order of their paths.
+    /// The visible files whose path passes, in the order of their paths.
     pub async fn parts(
         &self,
         store: &Store,
@@ -76,7 +93,9 @@ impl Listing {
             let listings: Vec<_> = listings.buffered(CONCURRENT_LISTINGS).try_collect().await?;
             for (directory, found) in listings {
                 for file in found.objects {
-                    if file.location.filename().is_some_and(|n| !is_hidden(n) && is_part(n)) {
+                    // An empty object may be a console's marker for a folder.
+                    let is_visible = file.location.filename().is_some_and(|name| !is_hidden(name));
+                    if is_visible && file.size > 0 && is_part(file.location.as_ref()) {
                         let values = self.values(&directory, &file.location)?;
                         parts.push(PartitionedFile::from(file).with_partition_values(values));
                     }
@@ -100,22 +119,35 @@ impl Listing {
         if let Some((key, text)) = name.split_once('=')
             && let Ok(index) = column_index(&self.keys, &unescape(key))
         {
-            let value = self.parse(&unescape(text), self.keys.field(index));
+            let value = self.parse(&unescape(text), index);
             values[index] = Some(value.map_err(|e| e.context(format_args!("directory {path}")))?);
         }
         let directory = Directory { path, values };
         Ok(self.may_match(&directory)?.then_some(directory))
     }
 
-    fn parse(&self, text: &str, key: &Field) -> Result<ScalarValue> {
-        let exact = CastOptions { safe: false, ..CastOptions::default() };
-        let mut value: ArrayRef =
+    fn parse(&self, text: &str, key: usize) -> Result<ScalarValue> {
+        let wanted = self.keys.field(key).data_type();
+        let text: ArrayRef =
             Arc::new(StringArray::from(vec![(text != NULL_VALUE).then_some(text)]));
-        if let DataType::Timestamp(_, Some(_)) = key.data_type() {
-            let local = DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.name().into()));
-            value = cast_with_options(&value, &local, &exact)?;
+        if !matches!(wanted, DataType::Timestamp(..)) {
+            return Ok(ScalarValue::try_from_array(&fit::cast(&text, wanted)?, 0)?);
         }
-        Ok(ScalarValue::try_from_array(&cast_with_options(&value, key.data_type(), &exact)?, 0)?)
+        let mut time = fit::cast(&text, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+        if self.is_instant[key] {
+            // Of a local time that comes twice, only the earlier is ever written.
+            let instant = |local| {
+                let local = DateTime::from_timestamp_micros(local)?.naive_utc();
+                Some(self.zone.from_local_datetime(&local).earliest()?.timestamp_micros())
+            };
+            let no_time = || Error::bad_input(format!("there is no such time in {}", self.zone));
+            let times = time.as_primitive::<TimestampMicrosecondType>();
+            time =
+                Arc::new(times.try_unary::<_, TimestampMicrosecondType, _>(|t| {
+                    instant(t).ok_or_else(no_time)
+                })?);
+        }
+        Ok(ScalarValue::try_from_array(&fit::array(&time, wanted, Missing::Refuse)?, 0)?)
     }
 
     /// The partition values of a part. Without its directory, a column would wrongly read as null.

@@ -27,6 +27,7 @@ mod factory;
 mod insert;
 mod layout;
 mod listing;
+mod own_scans;
 mod provider;
 mod rows;
 mod scan;

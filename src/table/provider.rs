@@ -19,8 +19,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::insert::InsertExec;
+use super::scan::Scan;
 use super::write::{Insert, Pace};
-use super::{layout, scan};
+use super::{layout, own_scans};
 use crate::options::column_index;
 use crate::sink::{FileSink, Mode};
 use crate::{Error, Result};
@@ -55,7 +56,7 @@ impl SinkTable {
     /// The table that the sink's output already holds: its stored columns, then those that name
     /// its directories. The format and the partitioning are also taken from the output.
     pub async fn open(mut sink: FileSink) -> Result<Self> {
-        let Some(stored) = sink.layout().await? else {
+        let Some(stored) = sink.table().await? else {
             let problem = format!("partwise has written nothing to {} yet", sink.store().url());
             return Err(Error::bad_config(problem).with_help(
                 "check the location, or list the columns: CREATE EXTERNAL TABLE t (id BIGINT, ...)",
@@ -103,27 +104,25 @@ impl SinkTable {
         }
     }
 
-    /// Where each of the table's columns is in an input. SQL has already lined them up, but
-    /// `DataFrame::write_table` passes its columns as they are.
-    fn match_columns(&self, input: &Schema) -> Result<Vec<usize>> {
-        let place = |field: &Arc<arrow::datatypes::Field>| {
-            let index = column_index(input, field.name())?;
-            let (given, wanted) = (input.field(index).data_type(), field.data_type());
-            if given.is_null() || DFSchema::datatype_is_logically_equal(given, wanted) {
-                return Ok(index);
+    /// Refuses an input with other columns before anything is written. SQL has already lined them up,
+    /// but `DataFrame::write_table` passes its columns as they are.
+    fn check_columns(&self, input: &Schema) -> Result<()> {
+        for field in self.schema.fields() {
+            let (name, wanted) = (field.name(), field.data_type());
+            let given = input.field(column_index(input, name)?).data_type();
+            let is_same = DFSchema::datatype_is_logically_equal(given, wanted);
+            if !(is_same || given.is_null() || (given.is_nested() && wanted.is_nested())) {
+                let problem = format!("column {name:?} is {given}, and the table's is {wanted}");
+                return Err(
+                    Error::bad_config(problem).with_help("cast the column before writing it")
+                );
             }
-            let name = field.name();
-            Err(Error::bad_config(format!(
-                "column {name:?} is {given}, and the table's is {wanted}"
-            ))
-            .with_help("cast the column before writing it"))
-        };
-        let places: Vec<usize> = self.schema.fields().iter().map(place).collect::<Result<_>>()?;
-        match (0..input.fields().len()).find(|index| !places.contains(index)) {
-            None => Ok(places),
+        }
+        match input.fields().iter().find(|field| column_index(&self.schema, field.name()).is_err())
+        {
+            None => Ok(()),
             Some(extra) => {
-                let name = input.field(extra).name();
-                Err(Error::bad_config(format!("the table has no column {name:?}"))
+                Err(Error::bad_config(format!("the table has no column {:?}", extra.name()))
                     .with_help("drop the column, or add it to the table's columns"))
             }
         }
@@ -157,16 +156,17 @@ impl SinkTable {
         let mut sink = self.sink.clone();
         sink.options_mut().mode = Some(mode);
         let mut schema = self.schema.clone();
-        if let Some(stored) = sink.layout().await? {
+        if let Some(stored) = sink.table().await? {
             schema = layout::spelt_as_stored(&schema, &stored);
             if mode != Mode::Overwrite {
-                layout::check_fits(&sink.describe(&schema)?, &stored)?;
+                layout::adopt_encoding(&stored, sink.options_mut());
+                sink.check_fits(&schema, &stored)?;
             }
         }
+        self.check_columns(&input.schema())?;
         let time = self.event_time.as_deref().filter(|_| sink.needs_time());
         let time = time.map(|text| self.plan_event_time(state, text)).transpose();
         Ok(Insert {
-            columns: self.match_columns(&input.schema())?,
             event_time: time.map_err(|e| e.context("event_time"))?,
             pace: self.pace,
             sink,
@@ -210,7 +210,15 @@ impl TableProvider for SinkTable {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        Ok(scan::plan(state, &self.sink, &self.schema, projection, filters).await?)
+        let scan = Scan {
+            sink: self.sink.clone(),
+            schema: self.schema.clone(),
+            projection: projection
+                .map_or_else(|| (0..self.schema.fields().len()).collect(), Vec::from),
+            filters: filters.into(),
+        };
+        let plan = scan.plan(state, None).await?;
+        Ok(own_scans::remember(plan, scan))
     }
 
     async fn insert_into(
@@ -219,7 +227,13 @@ impl TableProvider for SinkTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let insert = self.plan_insert(state, &input, operation).await?;
+        let mut insert = self.plan_insert(state, &input, operation).await?;
+        let input = match operation {
+            InsertOp::Overwrite => {
+                own_scans::pin_to_snapshot(state, input, &mut insert.sink).await?
+            }
+            _ => input,
+        };
         Ok(Arc::new(InsertExec::new(input, insert)))
     }
 }

@@ -11,7 +11,6 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions, StringArray,
     new_null_array,
 };
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -182,7 +181,7 @@ impl PartReader {
 
 /// Undoes the spelling of a row format: base64 for bytes, and JSON for nested values.
 fn parse(text: &StringArray, field: &FieldRef) -> Result<ArrayRef> {
-    let (kind, exact) = (field.data_type(), CastOptions { safe: false, ..CastOptions::default() });
+    let kind = field.data_type();
     let values: ArrayRef = if kind.is_binary() {
         let bytes = text.iter().map(|text| text.map(|text| STANDARD.decode(text)).transpose());
         let bytes: Result<BinaryArray, _> = bytes.collect();
@@ -195,7 +194,7 @@ fn parse(text: &StringArray, field: &FieldRef) -> Result<ArrayRef> {
         // A null that is alone on its line is written as `""`.
         Arc::new(StringArray::from_iter(text.iter().map(|text| text.filter(|t| !t.is_empty()))))
     };
-    Ok(cast_with_options(&values, kind, &exact)?)
+    crate::fit::cast(&values, kind)
 }
 
 fn parse_json(text: &StringArray, kind: &DataType) -> Result<ArrayRef> {

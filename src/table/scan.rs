@@ -5,16 +5,16 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::Session;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::{TableSchema, TableSchemaBuilder};
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::Expr;
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -23,7 +23,9 @@ use super::listing::Listing;
 use super::{layout, rows};
 use crate::Result;
 use crate::catalog::{Storage, TableLayout};
-use crate::sink::{FileSink, is_part_name};
+use crate::fit::{self, Missing};
+use crate::sink::{FileSink, FileSnapshot, Table, is_part_name, lost_race};
+use crate::store::split;
 
 /// The parts that a query reads, and what it wants of them.
 pub(super) struct Parts<'a> {
@@ -36,52 +38,139 @@ pub(super) struct Parts<'a> {
     pub groups: Vec<FileGroup>,
 }
 
-pub(super) async fn plan(
-    state: &dyn Session,
-    sink: &FileSink,
-    schema: &SchemaRef,
-    projection: Option<&[usize]>,
-    filters: &[Expr],
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let all: Vec<usize> = (0..schema.fields().len()).collect();
-    let projection = projection.unwrap_or(&all);
-    let stored = match sink.layout().await? {
-        Some(stored) => stored,
-        None => sink.describe(schema)?,
-    };
-    let spelt = layout::spelt_as_stored(schema, &stored);
-    let is_key =
-        |index: &usize| stored.partition_columns.index_of(spelt.field(*index).name()).is_ok();
-    let (keys, in_files): (Vec<usize>, Vec<usize>) = all.iter().copied().partition(is_key);
+/// What a query asks of a table.
+pub(super) struct Scan {
+    pub sink: FileSink,
+    pub schema: SchemaRef,
+    pub projection: Vec<usize>,
+    pub filters: Vec<Expr>,
+}
 
-    let listing =
-        Listing::new(state, schema.project(&keys)?.into(), sink.options().time_zone, filters)?;
-    // Other writers' files count too, but a README does not.
-    let suffix = sink.options().format.format.map_or(".parquet", |format| format.suffix());
-    let is_part = |name: &str| is_part_name(name) || name.ends_with(suffix);
-    let parts = listing.parts(sink.store(), is_part).await?;
-    if parts.is_empty() {
-        return Ok(Arc::new(EmptyExec::new(schema.project(projection)?.into())));
+impl Scan {
+    /// Plans a read of the parts that are there now, or of those of them that are in the snapshot.
+    pub async fn plan(
+        &self,
+        state: &dyn Session,
+        snapshot: Option<&FileSnapshot>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let store = self.sink.store();
+        let mut view = self.sink.view().await?;
+        loop {
+            if snapshot.is_some_and(|snapshot| snapshot.generation != view.generation) {
+                return Err(lost_race(store));
+            }
+            let stored = view.table.clone().map_or_else(|| self.sink.table_of(&self.schema), Ok)?;
+            let is_live = |path: &str| {
+                let name = path[store.root().as_ref().len()..].trim_start_matches('/');
+                !view.hidden.contains(name)
+                    && snapshot.is_none_or(|snapshot| snapshot.files.contains(name))
+            };
+            let plan = self.plan_parts(state, stored, is_live).await;
+            let before = std::mem::replace(&mut view, self.sink.view().await?);
+            if view == before {
+                return plan;
+            }
+        }
     }
-    let groups = FileGroup::new(parts).split_files(state.config().target_partitions());
 
-    // A scan has the files' columns first, and then the directories'.
-    let columns = TableSchemaBuilder::new(spelt.project(&in_files)?.into())
-        .with_table_partition_cols(spelt.project(&keys)?.fields)
-        .build();
-    let place = |index: &usize| columns.table_schema().index_of(spelt.field(*index).name());
-    let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
-    let parts = Parts { sink, stored, columns, projection: places, groups };
-    let scan = match parts.stored.storage {
-        Storage::Parquet => scan_parquet(state, parts)?,
-        _ => rows::scan(parts)?,
+    async fn plan_parts(
+        &self,
+        state: &dyn Session,
+        stored: Table,
+        is_live: impl Fn(&str) -> bool,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Self { sink, schema, projection, filters } = self;
+        let spelt = layout::spelt_as_stored(schema, &stored);
+        let is_key =
+            |index: &usize| stored.partition_columns.index_of(spelt.field(*index).name()).is_ok();
+        let (keys, in_files): (Vec<usize>, Vec<usize>) =
+            (0..schema.fields().len()).partition(is_key);
+
+        let zone = layout::zone(&stored, sink.options());
+        let listing = Listing::new(
+            state,
+            schema.project(&keys)?.into(),
+            &stored.partition_columns,
+            zone,
+            filters,
+        )?;
+        // Other writers' files count too, but a README does not.
+        let suffix = sink.options().format.format.map_or(".parquet", |format| format.suffix());
+        let is_part =
+            |path: &str| (is_part_name(split(path).1) || path.ends_with(suffix)) && is_live(path);
+        let parts = listing.parts(sink.store(), is_part).await?;
+        if parts.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(schema.project(projection)?.into())));
+        }
+        let groups = FileGroup::new(parts).split_files(state.config().target_partitions());
+
+        // A scan has the files' columns first, and then the directories'.
+        let in_files: Fields =
+            in_files.iter().map(|index| as_read(&spelt.fields()[*index], &stored)).collect();
+        let columns = TableSchemaBuilder::new(Schema::new(in_files).into())
+            .with_table_partition_cols(spelt.project(&keys)?.fields)
+            .build();
+        let place = |index: &usize| columns.table_schema().index_of(spelt.field(*index).name());
+        let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        let stored = stored.layout(sink.store().url());
+        let parts = Parts { sink, stored, columns, projection: places, groups };
+        let scan = match parts.stored.storage {
+            Storage::Parquet => scan_parquet(state, parts)?,
+            _ => rows::scan(parts)?,
+        };
+        let named = projection.iter().enumerate().map(|(place, index)| {
+            let field = &schema.fields()[*index];
+            (declared_column(state, &scan.schema(), place, field), field.name().clone())
+        });
+        Ok(Arc::new(ProjectionExec::try_new(named.collect::<Vec<_>>(), scan)?))
+    }
+}
+
+/// A declared column as it is read from Parquet. DataFusion would round the values to the declared
+/// type, so where that can change one, they are read as they are stored.
+fn as_read(declared: &FieldRef, stored: &Table) -> FieldRef {
+    match stored.columns.field_with_name(declared.name()) {
+        Ok(field)
+            if stored.storage == Storage::Parquet
+                && !fit::is_exact_cast(field.data_type(), declared.data_type()) =>
+        {
+            Arc::new(Field::clone(declared).with_data_type(field.data_type().clone()))
+        }
+        _ => declared.clone(),
+    }
+}
+
+/// A column of a scan with its declared type. A value that this cannot hold fails the query.
+fn declared_column(
+    state: &dyn Session,
+    read: &Schema,
+    place: usize,
+    declared: &FieldRef,
+) -> Arc<dyn PhysicalExpr> {
+    let (stored, field) = (read.field(place), declared.clone());
+    let column = Arc::new(Column::new(stored.name(), place));
+    if stored.data_type() == declared.data_type() {
+        return column;
+    }
+    let convert = move |arguments: &[ColumnarValue]| {
+        let values = &ColumnarValue::values_to_arrays(arguments)?[0];
+        let fitted = fit::array(values, field.data_type(), Missing::Null).map_err(|error| {
+            let error = error.context(format_args!("column {:?}", field.name()));
+            error.with_help("declare the column as it is stored, or the table with no columns")
+        });
+        Ok(ColumnarValue::Array(fitted?))
     };
-    let named = projection.iter().enumerate().map(|(place, index)| {
-        let column: Arc<dyn PhysicalExpr> =
-            Arc::new(Column::new(spelt.field(*index).name(), place));
-        (column, schema.field(*index).name().clone())
-    });
-    Ok(Arc::new(ProjectionExec::try_new(named, scan)?))
+    let (from, to) = (stored.data_type().clone(), declared.data_type().clone());
+    let name = format!("exact_cast_{}", declared.name());
+    let function = create_udf(&name, vec![from], to, Volatility::Immutable, Arc::new(convert));
+    let options = Arc::new(state.config_options().clone());
+    Arc::new(ScalarFunctionExpr::new(
+        &name,
+        function.into(),
+        vec![column],
+        declared.clone(),
+        options,
+    ))
 }
 
 fn scan_parquet(state: &dyn Session, parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
-use arrow::compute::{CastOptions, cast, cast_with_options, max};
+use arrow::compute::max;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::checkpoint::State;
 use crate::clock::{Micros, micros};
+use crate::fit::{self, Missing, cast};
 use crate::partition::TIME_COLUMN;
 use crate::sink::{Checkpoint, CheckpointKind, FileSink, Session, Writer};
 use crate::{Error, Result, options};
@@ -36,8 +37,6 @@ pub(super) struct Pace {
 pub(super) struct Insert {
     pub sink: FileSink,
     pub schema: SchemaRef,
-    /// Where each column of `schema` is in the input.
-    pub columns: Vec<usize>,
     /// Over the columns of `schema`.
     pub event_time: Option<Arc<dyn PhysicalExpr>>,
     pub pace: Pace,
@@ -202,13 +201,9 @@ impl Run {
 
     /// The batch as the sink takes it, and its greatest event time if a watermark is needed.
     fn conform(&self, batch: &RecordBatch) -> Result<(RecordBatch, Option<Micros>)> {
-        let Insert { sink, schema, columns, event_time, .. } = &*self.insert;
-        let exact = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = columns.iter().zip(schema.fields());
-        let columns =
-            columns.map(|(i, to)| cast_with_options(batch.column(*i), to.data_type(), &exact));
+        let Insert { sink, schema, event_time, .. } = &*self.insert;
         // This also enforces NOT NULL.
-        let batch = RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?;
+        let batch = fit::batch(batch, schema, Missing::Refuse)?;
         let times: ArrayRef = match event_time {
             Some(time) => time.evaluate(&batch)?.into_array(batch.num_rows())?,
             // All rows of a bounded input arrive at once, even if writing them takes past midnight.

@@ -1,8 +1,11 @@
 //! What all tests share: the command, and an output as a plain reader sees it.
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
 use partwise::arrow::array::RecordBatch;
 use partwise::arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -21,10 +24,29 @@ pub fn all_files(dir: &Path) -> Vec<String> {
     found
 }
 
-/// The files that Spark or Hive would read.
+/// The contents of files, by their relative paths.
+pub type Files = BTreeMap<String, Bytes>;
+
+pub fn read_files(dir: &Path) -> Files {
+    let read = |name: String| Some((name.clone(), fs::read(dir.join(name)).ok()?.into()));
+    all_files(dir).into_iter().filter_map(read).collect()
+}
+
+pub fn write_files(dir: &Path, files: &Files) {
+    for (name, content) in files {
+        let path = dir.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+}
+
+/// Whether Spark or Hive would read this file.
+pub fn is_part(path: &str) -> bool {
+    !path.split('/').any(|name| name.starts_with(['.', '_']) && !name.contains('='))
+}
+
 pub fn parts(dir: &Path) -> Vec<String> {
-    let hidden = |name: &str| name.starts_with(['.', '_']) && !name.contains('=');
-    all_files(dir).into_iter().filter(|file| !file.split('/').any(hidden)).collect()
+    all_files(dir).into_iter().filter(|file| is_part(file)).collect()
 }
 
 /// Files that are in progress or pending.
@@ -33,9 +55,24 @@ pub fn staged(dir: &Path) -> Vec<String> {
 }
 
 pub fn read_parquet(file: &Path) -> Vec<RecordBatch> {
-    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as Reader;
-    let reader = Reader::try_new(File::open(file).unwrap()).unwrap().build().unwrap();
-    reader.map(Result::unwrap).collect()
+    decode_parquet(fs::read(file).unwrap().into())
+}
+
+pub fn decode_parquet(bytes: Bytes) -> Vec<RecordBatch> {
+    Reader::try_new(bytes).unwrap().build().unwrap().map(Result::unwrap).collect()
+}
+
+/// The columns of a Parquet file, as `name Type`.
+pub fn parquet_columns(bytes: Bytes) -> Vec<String> {
+    let schema = Reader::try_new(bytes).unwrap().schema().clone();
+    schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
+}
+
+/// The seeds of a random test. `PARTWISE_SEEDS` says how many, and `PARTWISE_SEED` replays one.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("PARTWISE_SEED")
+        .map_or(0..number("PARTWISE_SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
 }
 
 /// Each row as `a|b|NULL`.

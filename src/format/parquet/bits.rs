@@ -118,14 +118,25 @@ pub(super) fn push_hybrid(out: &mut Vec<u8>, values: &[u32], width: usize) {
 
 /// `DELTA_BINARY_PACKED`. No two values may be further apart than half of their type's range.
 pub(super) fn push_deltas<T: Copy + Into<i64>>(out: &mut Vec<u8>, values: &[T]) {
-    for count in [DELTA_BLOCK, DELTA_BLOCK / GROUP, values.len()] {
-        push_varint(out, count as u64);
-    }
-    push_zigzag(out, values.first().map_or(0, |first| (*first).into()));
+    push_delta_header(out, values.len(), values.first().map_or(0, |first| (*first).into()));
     widest(
         #[inline(always)]
         || push_delta_blocks(out, values),
     );
+}
+
+/// `DELTA_BINARY_PACKED` of `count` zeros: each block is a least delta and widths that are all 0.
+pub(super) fn push_zero_deltas(out: &mut Vec<u8>, count: usize) {
+    push_delta_header(out, count, 0);
+    let blocks = count.saturating_sub(1).div_ceil(DELTA_BLOCK);
+    out.resize(out.len() + blocks * (1 + DELTA_BLOCK / GROUP), 0);
+}
+
+fn push_delta_header(out: &mut Vec<u8>, count: usize, first: i64) {
+    for count in [DELTA_BLOCK, DELTA_BLOCK / GROUP, count] {
+        push_varint(out, count as u64);
+    }
+    push_zigzag(out, first);
 }
 
 #[inline(always)]

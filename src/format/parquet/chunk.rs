@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use bytes::Bytes;
 use parquet::basic::{Compression as Codec, ConvertedType, Encoding, PageType};
@@ -22,6 +21,7 @@ use super::levels::Levels;
 use super::{bits, numbers, strings};
 use crate::Result;
 use crate::dictionary::Codes;
+use crate::fit::cast;
 use crate::format::Compression;
 
 pub(super) const PAGE_ROWS: usize = 64 << 10;
@@ -228,7 +228,7 @@ impl ChunkWriter {
         let own = match (self.compression, encoding) {
             // The other encodings pack bits, which seldom repeat. The library is quick with those.
             #[cfg(target_arch = "x86_64")]
-            (Compression::Snappy, Encoding::PLAIN | Encoding::DELTA_LENGTH_BYTE_ARRAY) => {
+            (Compression::Snappy, Encoding::PLAIN | Encoding::DELTA_BYTE_ARRAY) => {
                 super::snappy::compress(body)
             }
             _ => None,

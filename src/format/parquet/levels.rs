@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::bits;
 use crate::Result;
-use crate::format::used_items;
+use crate::fit::used_items;
 
 /// A slot for each value of a leaf, and for each null or empty list above it.
 #[derive(Clone)]

@@ -7,6 +7,7 @@ mod bits;
 mod chunk;
 mod levels;
 mod numbers;
+mod reader;
 mod schema;
 #[cfg(target_arch = "x86_64")]
 mod snappy;
@@ -30,6 +31,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use self::chunk::{ChunkWriter, Shape};
 use self::levels::{for_each_leaf, present};
+pub(crate) use self::reader::PartReader;
 use self::types::Types;
 use super::{Block, Columns, Compat, Compression, FormatOptions};
 use crate::Result;

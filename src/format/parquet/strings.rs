@@ -42,8 +42,10 @@ pub(super) fn write(
             };
             writer.pages(Encoding::PLAIN, page_rows, push)?;
         } else {
-            // With the lengths apart, the text is one copy and compresses better.
-            writer.pages(Encoding::DELTA_LENGTH_BYTE_ARRAY, page_rows, |out, range| {
+            // With the lengths apart, the text is one copy and compresses better. Spark 3.3 cannot
+            // read DELTA_LENGTH_BYTE_ARRAY, so this is the same behind shared prefixes of length 0.
+            writer.pages(Encoding::DELTA_BYTE_ARRAY, page_rows, |out, range| {
+                bits::push_zero_deltas(out, range.len());
                 let pairs = offsets[range.start..=range.end].windows(2);
                 bits::push_deltas(out, &pairs.map(|pair| pair[1] - pair[0]).collect::<Vec<_>>());
                 out.extend_from_slice(span(range.start, range.end));

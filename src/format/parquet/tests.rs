@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::fit::cast;
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;

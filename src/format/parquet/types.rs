@@ -6,13 +6,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, FixedSizeBinaryArray, ListArray, MapArray, StructArray,
 };
 use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
     DataType, Decimal128Type, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef, TimeUnit,
 };
 
 use crate::clock::per_second;
-use crate::format::{check_names, used_items};
+use crate::fit::{cast, used_items};
+use crate::format::check_names;
 use crate::{Error, Result};
 
 const INT96: DataType = DataType::FixedSizeBinary(12);
@@ -121,28 +121,28 @@ impl Types {
                 self.convert(&cast(array, values.data_type())?, stored)
             }
             (Utf8, Binary) => Ok(Arc::new(BinaryArray::from(array.as_string::<i32>().clone()))),
-            (LargeUtf8 | Utf8View, Binary) => self.convert(&checked_cast(array, &Utf8)?, stored),
+            (LargeUtf8 | Utf8View, Binary) => self.convert(&cast(array, &Utf8)?, stored),
             (Timestamp(unit, _), _) => self.timestamps(array, *unit, stored),
             (Date64, _) => {
                 let days = divide(array, 86_400_000, false).map_err(|_| {
                     Error::bad_input("a date has a time of day")
                         .with_help("keep it with CAST(x AS TIMESTAMP)")
                 })?;
-                checked_cast(&checked_cast(&days, &Int32)?, stored)
+                cast(&cast(&days, &Int32)?, stored)
             }
             (_, Decimal128(digits, _)) => {
                 // Only as many bytes are stored as the precision needs.
-                let decimals = checked_cast(array, stored)?;
+                let decimals = cast(array, stored)?;
                 decimals.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits)?;
                 Ok(decimals)
             }
-            (UInt64, _) => checked_cast(array, stored).map_err(|error| {
+            (UInt64, _) => cast(array, stored).map_err(|error| {
                 error.with_help("keep such values with --sql, as in: CAST(x AS DECIMAL(20, 0))")
             }),
             (
                 LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _),
                 _,
-            ) => self.convert(&checked_cast(array, &List(item.clone()))?, stored),
+            ) => self.convert(&cast(array, &List(item.clone()))?, stored),
             (List(_), List(item)) => {
                 let list = array.as_list::<i32>();
                 let (offsets, items) = self.items(list.offsets(), list.values(), item)?;
@@ -167,7 +167,8 @@ impl Types {
                 let (columns, nulls) = (columns.collect::<Result<_>>()?, array.nulls().cloned());
                 Ok(Arc::new(StructArray::try_new(fields.clone(), columns, nulls)?))
             }
-            _ => checked_cast(array, stored),
+            (given, _) if given == stored => Ok(array.clone()),
+            _ => cast(array, stored),
         }
     }
 
@@ -201,7 +202,7 @@ impl Types {
             cast(array, &DataType::Int64)?
         };
         if *stored != INT96 {
-            return Ok(cast(&ticks, stored)?);
+            return cast(&ticks, stored);
         }
         let mut bytes = Vec::with_capacity(ticks.len() * 12);
         for ticks in ticks.as_primitive::<Int64Type>() {
@@ -225,12 +226,4 @@ fn divide(array: &ArrayRef, by: i64, may_cut: bool) -> Result<ArrayRef, ()> {
     let ticks = cast(array, &DataType::Int64).map_err(drop)?;
     let divide = |ticks: i64| (may_cut || ticks % by == 0).then(|| ticks.div_euclid(by)).ok_or(());
     Ok(Arc::new(ticks.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(divide)?))
-}
-
-/// A cast that fails where the stock one would give null.
-fn checked_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == to {
-        return Ok(array.clone());
-    }
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })?)
 }

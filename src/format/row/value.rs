@@ -5,13 +5,13 @@ use std::cell::Cell;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, Float32Array, Float64Array, Int64Array, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
 use crate::clock::per_second;
+use crate::fit::cast;
 use crate::{Error, Result};
 
 /// A column, ready to be spelt row by row.
@@ -43,9 +43,7 @@ pub(super) enum Values {
 impl Column {
     pub fn new(array: &ArrayRef) -> Result<Self> {
         use DataType::*;
-        let checked = CastOptions { safe: false, ..Default::default() };
-        let text =
-            || Ok::<_, Error>(cast_with_options(array, &Utf8, &checked)?.as_string().clone());
+        let text = || Ok::<_, Error>(cast(array, &Utf8)?.as_string().clone());
         let integers = || Ok::<Int64Array, Error>(cast(array, &Int64)?.as_primitive().clone());
         let values = match array.data_type() {
             Dictionary(_, values) => return Self::new(&cast(array, values)?),

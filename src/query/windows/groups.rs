@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::{SortColumn, cast, lexsort_to_indices, take_arrays};
+use arrow::compute::{SortColumn, lexsort_to_indices, take_arrays};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, EmitTo, GroupsAccumulator};
@@ -11,9 +11,10 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupClustering;
 
 use crate::Result;
-use crate::query::function::{Arguments, Function, Keys, conform};
+use crate::fit::{self, nullable};
+use crate::query::function::{Arguments, Function, Keys};
 use crate::query::saved::Header;
-use crate::query::steps::{Rows, batch_of, nullable};
+use crate::query::steps::Rows;
 use crate::query::time::Windowing;
 
 /// Groups with their partial states. The columns are the window's start and end as integers, the
@@ -111,19 +112,19 @@ impl Aggregator {
         for mut accumulator in accumulators {
             columns.extend(accumulator.state(EmitTo::All)?);
         }
-        conform(columns, &self.types)
+        fit::arrays(columns, &self.types)
     }
 
     /// The rows that the `GROUP BY` gives.
     pub fn results(&self, Groups { columns, accumulators }: Groups) -> Result<Rows> {
         let mut results = Vec::new();
         for (&column, field) in self.group_columns.iter().zip(self.schema.fields()) {
-            results.push(cast(&columns[column], field.data_type())?);
+            results.push(fit::cast(&columns[column], field.data_type())?);
         }
         for mut accumulator in accumulators {
             results.push(accumulator.evaluate(EmitTo::All)?);
         }
-        let mut rows = Rows::new(batch_of(&self.schema, results, columns[0].len())?);
+        let mut rows = Rows::new(fit::unnamed(&self.schema, results, columns[0].len())?);
         rows.window = Some([edge(&columns, 0).clone(), edge(&columns, 1).clone()]);
         // A result that is small enough for a person to read comes in order of window and key.
         let by = |values: &ArrayRef| SortColumn { values: values.clone(), options: None };
@@ -131,7 +132,7 @@ impl Aggregator {
             && let Ok(order) = lexsort_to_indices(&columns.iter().map(by).collect::<Vec<_>>(), None)
         {
             let sorted = take_arrays(rows.batch.columns(), &order, None)?;
-            let sorted = rows.derive(batch_of(&self.schema, sorted, order.len())?, &order)?;
+            let sorted = rows.derive(fit::unnamed(&self.schema, sorted, order.len())?, &order)?;
             rows = Rows::new(sorted.batch);
             rows.window = sorted.window;
         }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::groups::edge;
 use crate::Result;
 use crate::clock::Micros;
-use crate::query::function::conform;
+use crate::fit;
 use crate::query::saved;
 
 /// Each key's open sessions and its last closed one, as start and end, in order.
@@ -69,7 +69,7 @@ impl Sessions {
         ];
         let parser = self.converter.parser();
         columns.extend(self.converter.convert_rows(all().map(|(key, _)| parser.parse(key)))?);
-        saved::encode(&conform(columns, &self.types)?).map(Some)
+        saved::encode(&fit::arrays(columns, &self.types)?).map(Some)
     }
 
     pub fn restore(&mut self, bytes: &[u8]) -> Result<()> {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::entry::{Entry, OpenPartition};
 use super::publish::data_directories;
+use super::shares::Due;
 use super::{Checkpoint, CheckpointKind, Ledger, overwrite};
 use crate::Result;
 use crate::catalog::Metastore;
@@ -39,15 +40,25 @@ impl Registrar {
 }
 
 impl Ledger {
-    /// Notes the partitions of new pieces, and orders those that are complete to be marked.
-    pub(super) fn find_complete(&self, next: &mut Entry, new: &[Piece], checkpoint: &Checkpoint) {
-        let (options, policy) = (&self.sink.options, &self.sink.commit_policy);
-        if !options.success_file && policy.is_none() {
-            return;
-        }
-        for piece in new.iter().filter(|piece| piece.has_data()) {
+    fn marks_partitions(&self) -> bool {
+        self.sink.options.success_file || self.sink.commit_policy.is_some()
+    }
+
+    /// Notes the partitions of new pieces, so that they are marked once they are complete.
+    pub(super) fn open_partitions(&self, next: &mut Entry, new: &[Piece]) {
+        for piece in new.iter().filter(|piece| piece.has_data() && self.marks_partitions()) {
             let partition = OpenPartition { bucket: piece.bucket, last_row_at: piece.last_row_at };
-            next.open_partitions.insert(split(&piece.target).0.into(), partition);
+            let directory = split(&piece.target).0;
+            next.open_partitions.insert(directory.into(), partition);
+            next.awaiting.remove(directory);
+        }
+    }
+
+    /// Orders the partitions that are complete to be marked, or to wait for the other shares.
+    pub(super) fn find_complete(&self, next: &mut Entry, checkpoint: &Checkpoint) {
+        let (options, policy) = (&self.sink.options, &self.sink.commit_policy);
+        if !self.marks_partitions() {
+            return;
         }
         let (now, watermark) = (self.sink.clock.now(), checkpoint.watermark);
         let delay = options.partition_delay.map(micros);
@@ -68,7 +79,13 @@ impl Ledger {
                     || policy.as_ref().map_or(is_due, |policy| policy.is_complete(&info))
             },
         );
-        next.pending.complete = complete.map(|(directory, _)| directory).collect();
+        for (directory, OpenPartition { bucket, .. }) in complete {
+            if self.opening.share.is_some() {
+                let watermark = bucket.map(|bucket| bucket.end.saturating_add(delay.unwrap_or(0)));
+                next.awaiting.insert(directory.clone(), Due { watermark, found_at: now });
+            }
+            next.pending.complete.push(directory);
+        }
     }
 
     pub(super) async fn mark_complete(&self, directories: &[String]) -> Result<()> {
@@ -105,7 +122,9 @@ impl Ledger {
         next.unregistered.extend(unknown.map(String::from));
         let is_paused = registrar.failed_at.is_some_and(|at| at.elapsed() < METASTORE_PAUSE);
         let is_time = !next.unregistered.is_empty() && (is_last || !is_paused);
-        let Some(layout) = self.known_layout.as_ref().filter(|_| is_time) else { return Ok(()) };
+        let table = self.output.entry.table.as_ref().or(self.table.as_ref());
+        let Some(table) = table.filter(|_| is_time) else { return Ok(()) };
+        let layout = &table.layout(self.sink.store().url());
 
         let directories: Vec<String> =
             next.unregistered.iter().filter(|d| !d.is_empty()).cloned().collect();

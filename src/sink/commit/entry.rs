@@ -1,17 +1,20 @@
-//! What a log entry holds: the whole state of a job, at format version 1.
+//! What a log entry holds: the whole state of a job. Fields with a default came with format 2.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::COLUMNS_KEY;
+use super::output_log::OutputLog;
+use super::shares::Due;
+use super::table::Table;
 use crate::Result;
 use crate::catalog::Storage;
 use crate::checkpoint::{Log, SavedState, StoredState};
 use crate::clock::Micros;
 use crate::sink::Mode;
 use crate::sink::piece::{Bucket, Piece};
-use crate::store::Store;
+use crate::sink::place::Place;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Entry {
@@ -42,6 +45,36 @@ pub(in crate::sink) struct Entry {
     pub table: Option<String>,
     pub unregistered: BTreeSet<String>,
     pub totals: Summary,
+    /// How many entries have changed what readers see. The output keeps the same count.
+    #[serde(default)]
+    pub publications: u64,
+    /// Whether the run's first commit is an overwrite, which the output's log will order.
+    #[serde(default)]
+    pub is_overwriting: bool,
+    #[serde(default)]
+    pub proposal: Option<Box<Proposal>>,
+    #[serde(default)]
+    pub rewrite: Option<Rewrite>,
+    /// Partitions that are complete in this share of the input, and wait for the other shares.
+    #[serde(default)]
+    pub awaiting: BTreeMap<String, Due>,
+}
+
+/// A commit that counts only once the output's log has accepted it under this id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::sink) struct Proposal {
+    pub id: String,
+    /// The job's entry from then on.
+    pub next: Entry,
+    /// Staged files that it puts in place, beside the pending parts of `next`.
+    pub files: Vec<Piece>,
+}
+
+/// Earlier parts that have been written again with the types of `table`, and are still staged.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::sink) struct Rewrite {
+    pub table: Table,
+    pub parts: Vec<Piece>,
 }
 
 /// How far a job has come.
@@ -63,6 +96,9 @@ pub(in crate::sink) struct Binding {
     pub identity: BTreeMap<String, String>,
     pub shape: Option<Shape>,
     pub state: StoredState,
+    /// Whether the state is that of an input like stdin, from which no run goes on.
+    #[serde(default)]
+    pub cannot_replay: bool,
 }
 
 /// The sink's share of the identity. The columns are a value in the state, as they may be many.
@@ -71,6 +107,9 @@ pub(in crate::sink) struct Shape {
     pub identity: BTreeMap<String, String>,
     pub storage: Storage,
     pub partition_columns: usize,
+    /// The zone of the times in directory names, if there are any.
+    #[serde(default)]
+    pub zone: Option<String>,
 }
 
 /// A bounded run's work so far. It binds nothing, and may be dropped.
@@ -88,6 +127,15 @@ pub(in crate::sink) struct Publication {
     pub delete: Vec<String>,
     /// Partitions that are complete once they are in place.
     pub complete: Vec<String>,
+    /// Whether the renames and deletions are an operation in the output's log, and done from there.
+    #[serde(default)]
+    pub is_operation: bool,
+}
+
+impl Publication {
+    pub fn changes_output(&self) -> bool {
+        !self.parts.is_empty() || !self.delete.is_empty()
+    }
 }
 
 /// The files from before an overwrite that have not been replaced yet.
@@ -95,6 +143,9 @@ pub(in crate::sink) struct Publication {
 pub(in crate::sink) struct Overwrite {
     pub mode: Mode,
     pub files: Vec<String>,
+    /// The output's generation when they were listed.
+    #[serde(default)]
+    pub generation: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -139,14 +190,23 @@ impl Entry {
         self.draft.as_ref().map_or(&[], |draft| &draft.pieces)
     }
 
-    /// Every piece that this entry keeps alive.
+    /// The pieces that are committed or in the draft.
     pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
         self.held.iter().chain(&self.pending.parts).chain(self.draft_pieces())
     }
 
+    /// The names of all staged files that this entry keeps alive.
+    pub fn staged_files(&self) -> BTreeSet<&str> {
+        let rewritten = self.rewrite.iter().flat_map(|rewrite| &rewrite.parts);
+        let proposed = self.proposal.iter().flat_map(|p| p.next.pieces().chain(&p.files));
+        self.pieces().chain(rewritten).chain(proposed).map(|piece| piece.staged.as_str()).collect()
+    }
+
     /// Every side file that this entry keeps alive.
     pub fn side_files(&self) -> BTreeSet<String> {
-        let bindings = self.committed.iter().chain(self.draft.iter().map(|draft| &draft.binding));
+        let drafted = self.draft.iter().map(|draft| &draft.binding);
+        let proposed = self.proposal.iter().flat_map(|proposal| &proposal.next.committed);
+        let bindings = self.committed.iter().chain(drafted).chain(proposed);
         bindings
             .flat_map(|binding| binding.state.values())
             .filter_map(|value| value.file())
@@ -161,6 +221,7 @@ impl Entry {
     pub fn is_settled(&self) -> bool {
         self.phase != Phase::Running
             && self.draft.is_none()
+            && self.proposal.is_none()
             && self.pending == Publication::default()
     }
 }
@@ -175,22 +236,29 @@ pub(in crate::sink) struct Loaded {
 }
 
 impl Loaded {
-    pub async fn read(store: &Store, tolerable_failures: u32) -> Result<Self> {
-        Self::read_values(store, tolerable_failures, |_| true).await
+    pub async fn read(place: &Place, tolerable_failures: u32) -> Result<Self> {
+        Self::read_values(place, tolerable_failures, |_| true).await
     }
 
     /// Leaves the caller's state, which may be large, unread.
-    pub async fn read_columns(store: &Store) -> Result<Self> {
-        Self::read_values(store, 0, |key| key == COLUMNS_KEY).await
+    pub async fn read_columns(place: &Place) -> Result<Self> {
+        Self::read_values(place, 0, |key| key == COLUMNS_KEY).await
     }
 
     async fn read_values(
-        store: &Store,
+        place: &Place,
         tolerable_failures: u32,
         wanted: fn(&str) -> bool,
     ) -> Result<Self> {
+        let store = &place.state;
         loop {
-            let (log, entry) = Log::read::<Entry>(store, tolerable_failures).await?;
+            let (log, mut entry) = Log::read::<Entry>(store, tolerable_failures).await?;
+            if let Some(Entry { proposal: Some(proposal), owner, epoch, .. }) = &entry
+                && OutputLog::read(place, tolerable_failures).await?.has_accepted(&proposal.id)
+            {
+                entry =
+                    Some(Entry { owner: owner.clone(), epoch: *epoch, ..proposal.next.clone() });
+            }
             let load = |binding: Option<&Binding>| {
                 let mut state = binding.map(|binding| binding.state.clone()).unwrap_or_default();
                 state.retain(|key, _| wanted(key));
@@ -215,6 +283,6 @@ pub(crate) fn read_entry(bytes: &[u8]) -> Option<crate::checkpoint::State> {
     let inline =
         binding.state.iter().filter_map(|(key, value)| Some((key.clone(), value.inline()?)));
     let state = inline.collect();
-    let _ = super::layout(&binding, &state, "output");
+    let _ = Table::of_binding(&binding, &state);
     Some(state)
 }

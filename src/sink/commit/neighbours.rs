@@ -1,15 +1,16 @@
 //! The other jobs of an output, and clearing up after those that run only once.
 
-use std::sync::Arc;
-
-use arrow::datatypes::Schema;
+use std::collections::BTreeSet;
 
 use super::entry::{Entry, Loaded, Phase};
-use super::{Ledger, Opening, identity};
-use crate::catalog::TableLayout;
+use super::output_log::ONCE_WRITERS;
+use super::receipt::Receipt;
+use super::table::Table;
+use super::{Ledger, Opening};
 use crate::checkpoint::{Log, SIDE_FILES};
 use crate::clock::Micros;
 use crate::sink::FileSink;
+use crate::sink::piece::Piece;
 use crate::sink::place::Place;
 use crate::store::join;
 use crate::{Error, ErrorKind, Result};
@@ -34,44 +35,47 @@ pub(super) fn is_once(job: &str) -> bool {
 #[derive(Debug)]
 pub(super) struct Neighbour {
     place: Place,
-    /// None if its log is elsewhere, or has not begun.
+    /// None if its log is elsewhere, has not begun or cannot be read.
     entry: Option<Entry>,
-    layout: Option<TableLayout>,
-    /// Also true if that cannot be ruled out, because its log cannot be read.
-    is_running: bool,
+    table: Option<Table>,
+    /// `None` if that cannot be told.
+    is_running: Option<bool>,
     has_staged: bool,
+    /// How often it has published.
+    publications: u64,
+    /// The parts that it has committed, and may yet rename into place.
+    pub pending: Vec<String>,
 }
 
 impl Neighbour {
-    async fn read(place: Place, location: &str) -> Result<Self> {
+    async fn read(place: Place, receipt: Option<&Receipt>) -> Result<Self> {
         // Asked twice, because the job may begin or end while its log is read.
-        let was_running = place.is_locked().await?;
-        let (entry, layout) = match Loaded::read_columns(&place.state).await {
+        let was_running = place.is_running()?;
+        let (entry, table, is_readable) = match Loaded::read_columns(&place).await {
             Ok(Loaded { entry, committed, .. }) => {
                 let binding = entry.as_ref().and_then(|entry| entry.committed.as_ref());
-                let layout =
-                    binding.map(|found| identity::layout(found, &committed.values, location));
-                (entry, layout.transpose()?.flatten())
+                let table = binding.map(|binding| Table::of_binding(binding, &committed.values));
+                (entry, table.transpose()?.flatten(), true)
             }
             // Another job's damage, or its later format, is no reason to stop this one.
-            Err(error) if error.kind() == ErrorKind::Corrupt => {
-                return Ok(Self {
-                    place,
-                    entry: None,
-                    layout: None,
-                    is_running: true,
-                    has_staged: true,
-                });
-            }
+            Err(error) if error.kind() == ErrorKind::Corrupt => (None, None, false),
             Err(error) => return Err(error),
         };
-        Ok(Self {
-            layout,
-            entry,
-            is_running: was_running || place.is_locked().await?,
-            has_staged: !place.staged_names().await?.is_empty(),
-            place,
-        })
+        let (publications, pending) = match (&entry, receipt) {
+            (Some(Entry { publications, pending, .. }), _) => {
+                let parts = pending.parts.iter().filter(|_| !pending.is_operation);
+                (*publications, parts.map(|part| part.target.clone()).collect())
+            }
+            (None, Some(receipt)) => (receipt.count, receipt.pending(&place).await?),
+            (None, None) => (0, Vec::new()),
+        };
+        let is_running = match (was_running, place.is_running()?) {
+            (Some(true), _) | (_, Some(true)) => Some(true),
+            (Some(false), Some(false)) if is_readable => Some(false),
+            _ => None,
+        };
+        let has_staged = !place.staged_names().await?.is_empty();
+        Ok(Self { place, entry, table, is_running, has_staged, publications, pending })
     }
 
     /// Whether the job is known to have committed nothing, so that it accounts for no file.
@@ -87,6 +91,11 @@ impl Neighbour {
         self.entry.as_ref()?.committed_at
     }
 
+    /// Whether it has committed rows that do not show yet. With no log to read, any staged file may.
+    fn holds_rows(&self) -> bool {
+        self.entry.as_ref().map_or(self.has_staged, |entry| entry.held.iter().any(Piece::has_data))
+    }
+
     /// Whether this job ran once and its process is gone.
     fn is_dead(&self, now: Micros) -> bool {
         let began =
@@ -94,111 +103,137 @@ impl Neighbour {
         let Some(seen) = began.map(|began: Micros| self.committed_at().unwrap_or(began)) else {
             return false;
         };
-        match self.place.output.local_path() {
-            _ if self.is_running => false,
-            Some(_) => self.entry.is_some() || now - seen > LOCAL_PATIENCE,
+        match self.is_running {
+            Some(true) => false,
+            Some(false) => self.entry.is_some() || now - seen > LOCAL_PATIENCE,
             None => self.is_settled() || now - seen > REMOTE_PATIENCE,
         }
     }
+
+    fn unfinished(&self) -> Error {
+        let place = &self.place;
+        Error::conflict(format!("job {:?} has unfinished work in {place}", place.job)).with_help(
+            format!(
+                "let it finish, or run it again if it has died; or give its rows up by deleting {}/{}",
+                place.output,
+                place.own("")
+            ),
+        )
+    }
 }
 
-async fn read_all(sink: &FileSink, own: &Place, with_own: bool) -> Result<Vec<Neighbour>> {
-    let mut jobs = Vec::new();
-    for name in own.job_names().await? {
-        let place = if name == own.job { own.clone() } else { own.of_job(&name)? };
-        if with_own || name != own.job {
-            jobs.push(Neighbour::read(place, sink.store().url()).await?);
-        }
+/// The other jobs, with the one that committed last at the end.
+pub(super) async fn read_others(own: &Place) -> Result<Vec<Neighbour>> {
+    let mut names = own.job_names().await?;
+    names.retain(|name| *name != own.job);
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (receipts, mut jobs) = (Receipt::list(own).await?, Vec::new());
+    for name in names {
+        let receipt = receipts.get(&name).and_then(|receipts| receipts.last());
+        jobs.push(Neighbour::read(own.of_job(&name)?, receipt).await?);
     }
     jobs.sort_by_key(Neighbour::committed_at);
     Ok(jobs)
 }
 
-/// Reads the other jobs. Of the dead ones that ran once, it publishes what they committed and
-/// removes their folders, unless that would forget one of the table's columns.
-pub(super) async fn tidy(sink: &FileSink, own: &Place) -> Result<Vec<Neighbour>> {
+/// Publishes what the dead jobs that ran once have committed, and removes their folders.
+pub(super) async fn tidy(sink: &FileSink, others: Vec<Neighbour>) -> Vec<Neighbour> {
     let (mut kept, now) = (Vec::new(), sink.clock.now());
-    for mut job in read_all(sink, own, false).await?.into_iter().rev() {
+    for job in others {
         if job.is_dead(now) {
-            let known = merge_layouts(&kept).map(|layout| layout.columns.fields().clone());
-            let columns = job.layout.as_ref().map(|layout| layout.columns.fields());
-            let is_known = columns.is_none_or(|columns| {
-                known.is_some_and(|known| {
-                    identity::column_differences(columns, &known, false).is_empty()
-                })
-            });
             // Another process may be clearing it up too, and the next one will try again.
-            match clear_up(sink, &mut job, is_known).await {
-                Ok(()) if is_known => continue,
-                Ok(()) => {}
+            match clear_up(sink, &job).await {
+                Ok(()) => continue,
                 Err(error) => tracing::debug!("cannot clear up {}: {error}", job.place.job),
             }
         }
-        kept.insert(0, job);
+        kept.push(job);
     }
-    Ok(kept)
+    kept
 }
 
-async fn clear_up(sink: &FileSink, job: &mut Neighbour, is_removed: bool) -> Result<()> {
+async fn clear_up(sink: &FileSink, job: &Neighbour) -> Result<()> {
     if job.entry.is_some() && !job.is_settled() {
         let sink = sink.as_job(job.place.job.clone(), Some(crate::sink::Mode::Append));
         let (mut ledger, _) = Ledger::read(&sink, Opening::default()).await?;
         ledger.take().await?;
         ledger.settle(Phase::Stopped).await?;
-        ledger.sweep(ledger.entry.epoch).await?;
-        (job.entry, job.has_staged) = (Some(ledger.entry), false);
     }
-    if is_removed { remove_job(&job.place).await } else { Ok(()) }
+    remove_job(&job.place).await
 }
 
 /// Deletes a job's folder, but for its rejected rows.
 pub(in crate::sink) async fn remove_job(place: &Place) -> Result<()> {
     let own = place.output.child(&place.own(""))?;
     let mut files = own.list_all().await?;
+    // A bucket's listing leaves out the empty file that ties the job to its log.
+    files.extend(own.list("").await?.0);
     files.retain(|file| !file.starts_with("rejected/"));
     // Were the newest entry to go first, a crash would leave an older one to be believed.
     let newest =
         files.iter().rposition(|file| Log::is_entry(file)).map(|index| files.remove(index));
     own.delete(files).await?;
+    own.sync(Log::DIRECTORY).await?;
     own.delete(newest).await?;
     let folders =
         ["staging", SIDE_FILES, Log::DIRECTORY].map(|folder| join(&place.job, &join(folder, "-")));
     place.output.child(&place.jobs)?.remove_empty_directories(folders.into()).await
 }
 
-/// Refuses an overwrite that rows of another job would land in the middle of.
-pub(super) fn check_finished(others: &[Neighbour]) -> Result<()> {
-    let is_unfinished = |job: &&Neighbour| {
-        let has_pieces = job.entry.as_ref().is_some_and(|entry| entry.pieces().next().is_some());
-        has_pieces || (!job.is_settled() && (job.is_running || job.has_staged))
-    };
-    others.iter().find(is_unfinished).map_or(Ok(()), |Neighbour { place, .. }| {
-        Err(Error::conflict(format!("job {:?} has unfinished work in {place}", place.job))
-            .with_help(format!(
-                "let it finish before overwriting; or give its rows up by deleting {}/{}",
-                place.output,
-                place.own("")
-            )))
-    })
+/// Refuses an overwrite that would miss rows which another job committed before it.
+pub(super) fn check_published(others: &[Neighbour]) -> Result<()> {
+    let is_stuck = |job: &Neighbour| !job.pending.is_empty() && job.is_running != Some(true);
+    others
+        .iter()
+        .find(|job| job.holds_rows() || is_stuck(job))
+        .map_or(Ok(()), |job| Err(job.unfinished()))
 }
 
-/// The layout of the newest job, with the columns that only others have, since the last overwrite.
-pub(super) fn merge_layouts(jobs: &[Neighbour]) -> Option<TableLayout> {
-    let overwritten_at = jobs.iter().filter_map(|job| job.entry.as_ref()?.overwritten_at).max();
-    let current = jobs.iter().filter(|job| job.committed_at() >= overwritten_at);
-    current.filter_map(|job| job.layout.clone()).reduce(|older, newer| {
-        let mut fields = older.columns.fields().to_vec();
-        for field in newer.columns.fields() {
-            match fields.iter_mut().find(|old| old.name().eq_ignore_ascii_case(field.name())) {
-                Some(old) => *old = field.clone(),
-                None => fields.push(field.clone()),
-            }
+/// Whether no job has published between two readings.
+pub(super) fn is_unchanged(before: &[Neighbour], after: &[Neighbour]) -> bool {
+    let count =
+        |name: &str| before.iter().find(|job| job.place.job == name).map(|job| job.publications);
+    after.iter().all(|job| count(&job.place.job).unwrap_or(0) == job.publications)
+}
+
+/// Refuses a change of the layout or of a type while another job may publish parts without one more
+/// look at the output's log. A job that has died looks when it is run again, and so does an overwrite.
+pub(super) async fn check_idle(own: &Place) -> Result<()> {
+    for job in read_others(own).await? {
+        let will_look = job.is_running == Some(false)
+            || job.entry.as_ref().is_some_and(|entry| entry.is_overwriting);
+        if job.holds_rows() || !job.pending.is_empty() || (job.has_staged && !will_look) {
+            return Err(job.unfinished());
         }
-        TableLayout { columns: Arc::new(Schema::new(fields)), ..newer }
-    })
+    }
+    Ok(())
 }
 
-/// The layout of an output, over all of its jobs.
-pub(in crate::sink) async fn merged_layout(sink: &FileSink) -> Result<Option<TableLayout>> {
-    Ok(merge_layouts(&read_all(sink, &sink.place()?, true).await?))
+/// The table as the jobs' own logs have it, with the ids of those that have rows. Format 1 had no
+/// other record of it, and neither has an output without rows.
+pub(super) async fn recorded_table(
+    own: &Place,
+    others: &[Neighbour],
+) -> Result<Option<(Table, BTreeSet<String>)>> {
+    let own = Neighbour::read(own.clone(), None).await?;
+    let mut jobs: Vec<&Neighbour> = others.iter().chain([&own]).collect();
+    let overwritten_at = jobs.iter().filter_map(|job| job.entry.as_ref()?.overwritten_at).max();
+    jobs.retain(|job| job.table.is_some() && job.committed_at() >= overwritten_at);
+    let has_rows = |job: &&Neighbour| job.entry.as_ref().is_some_and(Entry::has_rows);
+    if jobs.iter().any(has_rows) {
+        jobs.retain(has_rows);
+    }
+    jobs.sort_by_key(|job| job.committed_at());
+    let writer = |job: &&Neighbour| match is_once(&job.place.job) {
+        true => Some(ONCE_WRITERS.to_owned()),
+        false => Some(job.entry.as_ref()?.log_id.clone()),
+    };
+    let writers = jobs.iter().filter(|job| has_rows(job)).filter_map(writer).collect();
+    let table = jobs.iter().filter_map(|job| job.table.clone()).reduce(|older, newer| {
+        let fit = older.fit(&newer);
+        if fit.conflicts.is_empty() { fit.merged } else { newer }
+    });
+    Ok(table.map(|table| (table, writers)))
 }

@@ -8,9 +8,11 @@ use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 
 use super::complete::Registrar;
-use super::entry::{Entry, Loaded};
+use super::entry::{Entry, Loaded, Publication, Shape};
 use super::neighbours::Neighbour;
-use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite};
+use super::output_log::{ONCE_WRITERS, OutputLog};
+use super::table::Table;
+use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite, table_formats};
 use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
 use crate::sink::place::Place;
 use crate::sink::write::{Plan, Staging};
@@ -32,34 +34,73 @@ impl Ledger {
         Box::pin(async move {
             let plan =
                 (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
-            let (mut ledger, draft) = Self::read(sink, opening).await?;
-            let recovered = ledger.recover(plan, draft).await;
-            ledger.log.explain(recovered).await.map(|()| ledger)
+            table_formats::refuse(&sink.place()?.output).await?;
+            let plan = plan.map(Arc::new);
+            loop {
+                let (mut ledger, draft) = Self::read(sink, opening.clone()).await?;
+                let recovered = ledger.recover(plan.clone(), draft).await;
+                // An owner that was only paused has had its proposal accepted since the log was read.
+                let proposal = ledger.entry.proposal.as_ref();
+                if !proposal.is_some_and(|proposal| ledger.output.has_accepted(&proposal.id)) {
+                    return ledger.log.explain(recovered).await.map(|()| ledger);
+                }
+            }
         })
     }
 
-    async fn recover(&mut self, plan: Option<Plan>, draft: SavedState) -> Result<()> {
-        let others = neighbours::tidy(&self.sink, &self.place).await?;
-        self.check_run(plan.as_ref(), &others).await?;
-        self.choose_draft(plan.as_ref(), draft).await?;
+    async fn recover(&mut self, plan: Option<Arc<Plan>>, draft: SavedState) -> Result<()> {
+        let others = meet_neighbours(&self.sink, &self.place, &mut self.output).await?;
+        self.check_receipts().await?;
+        self.check_run(plan.as_deref(), &others).await?;
+        self.choose_draft(plan.as_deref(), draft).await?;
+        let Opening { is_stream, cannot_replay, .. } = self.opening;
+        self.entry.is_overwriting = self.overwrite.is_some() && (!is_stream || cannot_replay);
+        if !self.sink.options.accept_change {
+            self.entry.rewrite = None;
+        }
         self.take().await?;
+        self.renew_overwrite().await?;
 
-        let starts_afresh = self.overwrite.is_some() || self.opening.cannot_replay;
-        if starts_afresh && self.entry.draft.is_none() {
+        if (self.overwrite.is_some() || cannot_replay) && self.entry.draft.is_none() {
             self.settle(self.entry.phase).await?;
             self.saved = SavedState::default();
         }
         if let Some(plan) = plan {
+            let earlier = self.table.clone();
             self.adopt(plan)?;
+            // Held pieces have the old types too, and only parts that are in place are rewritten.
+            if self.type_change().is_some() && !self.entry.held.is_empty() {
+                let own = std::mem::replace(&mut self.table, earlier);
+                self.settle(self.entry.phase).await?;
+                self.table = own;
+            }
+        }
+        if let Some(mode) = self.overwrite {
+            self.planned = Some(self.plan_overwrite(mode).await?);
         }
         self.catch_up_metastore().await
+    }
+
+    /// Refuses a state that is older than the output, unless the run replaces all of that.
+    async fn check_receipts(&mut self) -> Result<()> {
+        self.read_receipts().await?;
+        if self.published <= self.entry.publications {
+            return Ok(());
+        }
+        if self.overwrite != Some(Mode::Overwrite) {
+            return Err(self.output_is_ahead());
+        }
+        // All that it has left to do was done long ago.
+        let entry = &mut self.entry;
+        (entry.held, entry.pending, entry.overwrite) = (Vec::new(), Publication::default(), None);
+        Ok(())
     }
 
     /// Locks the job where that is possible, and reads its log. Also returns the draft's state.
     pub(super) async fn read(sink: &FileSink, opening: Opening) -> Result<(Self, SavedState)> {
         let (place, options) = (sink.place()?, &sink.options);
         let locks = lock(&place).await?;
-        let loaded = Loaded::read(&place.state, options.tolerable_checkpoint_failures).await?;
+        let loaded = Loaded::read(&place, options.tolerable_checkpoint_failures).await?;
         let Loaded { log, entry, committed, draft } = loaded;
         // Had a restart the right to retake the log, two owners would fence each other for ever.
         let owner = sink.owner.lock().clone();
@@ -72,9 +113,11 @@ impl Ledger {
         (entry.owner, entry.epoch) = (owner.unwrap_or_else(fresh_id), log.next_number());
 
         let is_restart = opening.is_stream && !opening.cannot_replay && entry.committed.is_some();
+        let overwrite = options.mode.filter(|mode| *mode != Mode::Append && !is_restart);
+        let mut output = OutputLog::read(&place, options.tolerable_checkpoint_failures).await?;
+        output.skips_lost_files = options.accept_change || overwrite == Some(Mode::Overwrite);
         let binding = entry.committed.as_ref();
-        let layout =
-            binding.map(|binding| identity::layout(binding, &committed.values, sink.store().url()));
+        let table = binding.map(|binding| Table::of_binding(binding, &committed.values));
         let shape = binding.and_then(|binding| binding.shape.clone());
         let ledger = Self {
             sink: sink.clone(),
@@ -82,11 +125,18 @@ impl Ledger {
             staging: Staging::new(sink, place.clone(), entry.epoch),
             plan: None,
             shape: shape.zip(committed.values.get(COLUMNS_KEY).cloned()),
-            known_layout: layout.transpose()?.flatten(),
+            table: table.transpose().map_err(|error| error.context(&place))?.flatten(),
             log,
+            output,
             in_doubt: None,
-            saved: committed,
-            overwrite: options.mode.filter(|mode| *mode != Mode::Append && !is_restart),
+            saved: committed.clone(),
+            committed,
+            overwrite,
+            planned: None,
+            published: 0,
+            receipts: Vec::new(),
+            reporter: Default::default(),
+            last_checkpoint: sink.clock.now(),
             registrar: sink.metastore()?.map(Registrar::new),
             failure: None,
             summary: Default::default(),
@@ -102,10 +152,18 @@ impl Ledger {
     async fn check_run(&self, plan: Option<&Plan>, others: &[Neighbour]) -> Result<()> {
         let (options, place, entry) = (&self.sink.options, &self.place, &self.entry);
         if self.overwrite.is_some() {
-            neighbours::check_finished(others)?;
+            if self.opening.share.is_some() {
+                let problem =
+                    "one share of an input cannot overwrite: it would delete the others' rows";
+                return Err(Error::bad_config(problem)
+                    .with_help("give the shares a new output, or --mode append"));
+            }
+            neighbours::check_published(others)?;
             overwrite::check_replaceable(place, options, entry).await?;
         }
-        let is_unknown = entry.committed.is_none() && others.iter().all(Neighbour::is_blank);
+        let is_unknown = entry.committed.is_none()
+            && others.iter().all(Neighbour::is_blank)
+            && !self.output.entry.writers.contains(ONCE_WRITERS);
         if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {
             let files = overwrite::data_files(place).await?;
             if !files.is_empty() || (self.opening.cannot_replay && entry.pieces().next().is_some())
@@ -118,26 +176,28 @@ impl Ledger {
                     .with_help("choose --mode append or --mode overwrite, or another output"));
             }
         }
-        if options.accept_change || self.overwrite == Some(Mode::Overwrite) {
+        if self.overwrite == Some(Mode::Overwrite) {
             return Ok(());
         }
-        let binding = entry.committed.as_ref();
-        let binding = binding.filter(|_| self.overwrite.is_none() && !self.opening.cannot_replay);
-        let mut changes = Vec::new();
-        changes.extend(
-            binding
-                .iter()
-                .flat_map(|old| identity::differences(&old.identity, &self.opening.identity)),
-        );
-        changes.extend(plan.iter().flat_map(|plan| self.changes(plan)));
-        identity::refuse(&self.not_the_same(), &changes)?;
-        let table = neighbours::merge_layouts(others).filter(|_| !entry.has_rows());
-        let changes =
-            table.zip(plan).map(|(table, plan)| identity::table_differences(&table, &plan.layout));
-        identity::refuse(
-            &format!("these parts would not fit the table at {place}"),
-            &changes.unwrap_or_default(),
-        )
+        let table = self.binding_table().filter(|_| !self.replaces_all());
+        let fit = table.zip(plan).map(|(table, plan)| table.fit(&Table::of_plan(plan)));
+        // What no option can settle is said first.
+        let only_types_differ = fit.as_ref().is_none_or(|fit| fit.conflicts.is_empty());
+        if only_types_differ && options.accept_change {
+            return Ok(());
+        }
+        if only_types_differ {
+            let binding = entry.committed.as_ref();
+            let binding =
+                binding.filter(|_| self.overwrite.is_none() && !self.opening.cannot_replay);
+            let mut changes = Vec::new();
+            if let Some(old) = binding {
+                changes.extend(identity::differences(&old.identity, &self.opening.identity));
+            }
+            changes.extend(plan.iter().flat_map(|plan| self.changes(plan)));
+            identity::refuse(&self.not_the_same(), &changes)?;
+        }
+        fit.map_or(Ok(()), |fit| fit.require_compatible(place).map(drop))
     }
 
     fn not_the_same(&self) -> String {
@@ -148,7 +208,7 @@ impl Ledger {
     fn changes(&self, plan: &Plan) -> Vec<String> {
         let has_rows = self.entry.has_rows() || self.plan.is_some();
         let Some(((shape, _), old)) =
-            self.shape.as_ref().zip(self.known_layout.as_ref()).filter(|_| has_rows)
+            self.shape.as_ref().zip(self.table.as_ref()).filter(|_| has_rows)
         else {
             return Vec::new();
         };
@@ -158,7 +218,7 @@ impl Ledger {
             for (old, new) in
                 [(&old.columns, &new.columns), (&old.partition_columns, &new.partition_columns)]
             {
-                changes.extend(identity::column_differences(old.fields(), new.fields(), false));
+                changes.extend(identity::column_differences(old.fields(), new.fields()));
             }
         }
         changes
@@ -167,11 +227,11 @@ impl Ledger {
     /// Keeps an interrupted run's draft only if this run would have made the same.
     async fn choose_draft(&mut self, plan: Option<&Plan>, saved: SavedState) -> Result<()> {
         let Some((draft, plan)) = self.entry.draft.take().zip(plan) else { return Ok(()) };
-        let (shape, columns) = identity::shape(plan)?;
+        let columns = Table::of_plan(plan).saved_columns()?;
         let is_same = self.opening.resume_draft
             && draft.overwrite == self.overwrite
             && draft.binding.identity == self.opening.identity
-            && draft.binding.shape == Some(shape)
+            && draft.binding.shape == Some(Shape::of(plan))
             && saved.values.get(COLUMNS_KEY) == Some(&columns);
         // An overwrite publishes held pieces first, in an entry that has no place for a draft.
         if is_same && (self.overwrite.is_none() || self.entry.held.is_empty()) {
@@ -192,6 +252,11 @@ impl Ledger {
             self.place.output.put(&marker, Default::default()).await?;
             self.place.output.sync(&self.place.own("")).await?;
         }
+        self.withdraw_proposal().await?;
+        if !self.place.has_log_in_output() && self.published <= self.entry.publications {
+            // It may still list parts as pending.
+            self.write_receipt().await?;
+        }
         self.publish(false).await?;
         self.check_held().await
     }
@@ -203,18 +268,21 @@ impl Ledger {
         if self.plan.is_some() || !is_free {
             identity::refuse(&self.not_the_same(), &self.changes(&plan))?;
         }
-        self.adopt(plan)
+        self.adopt(plan.into())
     }
 
-    fn adopt(&mut self, mut plan: Plan) -> Result<Arc<Plan>> {
-        plan.refusal = self.single_file_refusal(&plan)?;
+    fn adopt(&mut self, plan: Arc<Plan>) -> Result<Arc<Plan>> {
         // A run that is refused must not leave the new columns behind as the file's own.
-        if plan.refusal.is_none() {
-            (self.shape, self.known_layout) =
-                (Some(identity::shape(&plan)?), Some(plan.layout.clone()));
+        match self.single_file_refusal(&plan)? {
+            Some(refusal) => _ = plan.refusal.set(refusal),
+            None => {
+                let table = Table::of_plan(&plan);
+                self.shape = Some((Shape::of(&plan), table.saved_columns()?));
+                self.table = Some(table);
+            }
         }
         self.registrar.iter_mut().for_each(Registrar::forget);
-        Ok(self.plan.insert(Arc::new(plan)).clone())
+        Ok(self.plan.insert(plan).clone())
     }
 
     /// Deletes the staged files and side files of epochs below `end` that no entry of ours names.
@@ -224,10 +292,9 @@ impl Ledger {
         let entries = || std::iter::once(&self.entry).chain(&self.in_doubt);
         let is_old = |name: &String| epoch_of(name).is_some_and(|epoch| epoch < end);
 
-        let kept: BTreeSet<&String> =
-            entries().flat_map(Entry::pieces).map(|piece| &piece.staged).collect();
+        let kept: BTreeSet<&str> = entries().flat_map(Entry::staged_files).collect();
         let mut staged = self.place.staged_names().await?;
-        staged.retain(|name| is_old(name) && !kept.contains(name));
+        staged.retain(|name| is_old(name) && !kept.contains(name.as_str()));
         let staged: Vec<String> = staged.iter().map(|name| self.place.staging(name)).collect();
         self.place.output.delete(staged).await?;
 
@@ -240,12 +307,34 @@ impl Ledger {
     }
 }
 
+/// Finishes what other jobs have left undone, and returns those that remain.
+pub(super) async fn meet_neighbours(
+    sink: &FileSink,
+    place: &Place,
+    output: &mut OutputLog,
+) -> Result<Vec<Neighbour>> {
+    output.finish_operation().await?;
+    let others = neighbours::read_others(place).await?;
+    // Rows with no table in the output's log were written in format 1.
+    if output.entry.table.is_none()
+        && let Some((table, writers)) = neighbours::recorded_table(place, &others).await?
+        && !writers.is_empty()
+    {
+        while output.entry.table.is_none() {
+            let mut next = output.entry.clone();
+            (next.table, next.writers, next.may_mix_types) =
+                (Some(table.clone()), writers.clone(), true);
+            output.try_append(next).await?;
+        }
+    }
+    Ok(neighbours::tidy(sink, others).await)
+}
+
 /// Makes the job's directories, and locks those that are local.
 async fn lock(place: &Place) -> Result<Vec<Lock>> {
     let own = place.output.child(&place.own(""))?;
-    let is_together = own.url() == place.state.url();
     let (staging, state) = (["staging"].as_slice(), [Log::DIRECTORY, SIDE_FILES].as_slice());
-    let mut directories = match is_together {
+    let mut directories = match place.has_log_in_output() {
         true => vec![(own, [staging, state].concat())],
         false => vec![(own, staging.to_vec()), (place.state.clone(), state.to_vec())],
     };

@@ -21,7 +21,7 @@ impl Ledger {
         };
         let is_replaced = self.overwrite.is_some() || self.entry.overwrite.is_some();
         let has_rows = self.staging.has_rows() || (self.entry.has_rows() && !is_replaced);
-        let old_columns = self.known_layout.as_ref().map(|old| old.columns.fields());
+        let old_columns = self.table.as_ref().map(|old| old.columns.fields());
         let has_changed = old_columns.is_some_and(|old| old != plan.layout.columns.fields());
         if has_rows && has_changed && plan.layout.storage != Storage::Json {
             let problem =

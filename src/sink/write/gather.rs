@@ -17,7 +17,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 
 use crate::Result;
-use crate::format::used_items;
+use crate::fit::used_items;
 use crate::vector::widest;
 
 /// A column, with its buffers at hand.

@@ -85,6 +85,20 @@ pub struct Cut {
     pub(super) number: u64,
 }
 
+/// Fails the writer if it is dropped while only a part of a batch is in this buffer.
+struct Unfinished<'a>(Option<(&'a Writer, Arc<Buffer>)>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some((writer, buffer)) = &self.0 {
+            let error = Error::unavailable("a write was cancelled in the middle of its batch")
+                .with_help("open the sink again to go on from the last commit");
+            buffer.fail(error.clone());
+            writer.current().fail(error);
+        }
+    }
+}
+
 impl Writer {
     pub(super) fn new(staging: Arc<Staging>, plan: Option<Arc<Plan>>) -> Self {
         let open = Open { earlier: Vec::new(), current: Buffer::new(&staging, plan), cuts: 0 };
@@ -138,14 +152,17 @@ impl Writer {
     /// Hands a batch to background threads, and waits while they are all busy.
     ///
     /// So a fault in this batch may be reported by a later call, or by the checkpoint. After one,
-    /// nothing since the last checkpoint can be committed.
+    /// nothing since the last checkpoint can be committed. The same holds if this call is cancelled
+    /// after it has handed over a part of the batch; before that, cancelling it writes nothing.
     pub async fn write(&self, batch: RecordBatch) -> Result<()> {
         let at = self.0.staging.clock.now();
+        let mut unfinished = Unfinished(None);
         for start in (0..batch.num_rows()).step_by(TASK_ROWS) {
             let rows = batch.slice(start, TASK_ROWS.min(batch.num_rows() - start));
             let task = self.0.tasks.clone().acquire_owned().await;
             let (writer, turn) = (self.clone(), self.turn());
             turn.buffer.check()?;
+            unfinished.0 = Some((self, turn.buffer.clone()));
             tokio::task::spawn_blocking(move || {
                 let _task = task;
                 match writer.route_at(&rows, at) {
@@ -155,6 +172,7 @@ impl Writer {
                 }
             });
         }
+        unfinished.0 = None;
         Ok(())
     }
 

@@ -121,8 +121,7 @@ impl Staging {
             let name = || join(directory, &format!("{}-{id}{}", plan.prefix, plan.suffix));
             self.place.file.clone().unwrap_or_else(name)
         });
-        part.assembler = Some(assembler);
-        part.write(header, 0).map(|()| part)
+        part.start((assembler, header)).map(|()| part)
     }
 
     pub fn rejects(&self, spill: &Arc<Spill>) -> OpenPart {
@@ -146,6 +145,12 @@ impl std::fmt::Debug for OpenPart {
 }
 
 impl OpenPart {
+    /// Begins the file in a format, with what [`Format::create`](crate::format::Format::create) gave.
+    pub fn start(&mut self, (assembler, header): (Assembler, Bytes)) -> Result<()> {
+        self.assembler = Some(assembler);
+        self.write(header, 0)
+    }
+
     /// Appends bytes that are already in the file's format.
     pub fn write(&mut self, bytes: Bytes, rows: u64) -> Result<()> {
         self.piece.rows += rows;

@@ -1,17 +1,19 @@
 //! All that follows from the options and one schema.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::catalog::{Storage, TableLayout};
 use crate::clock::Micros;
+use crate::fit::{self, Missing};
 use crate::format::{FileFormat, Format, FormatOptions, check_names, name_of};
 use crate::partition::{Router, Routes, TIME_COLUMN};
 use crate::sink::FileSink;
-use crate::sink::piece::Content;
+use crate::sink::piece::{Content, LONGEST_ID};
+use crate::store::{Cloud, Store, join};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -25,7 +27,8 @@ pub(in crate::sink) struct Plan {
     pub prefix: String,
     pub suffix: String,
     /// Why no row can be written, although the job may run to find that it has none.
-    pub refusal: Option<Error>,
+    pub refusal: OnceLock<Error>,
+    output: Store,
     fingerprint: u64,
 }
 
@@ -36,8 +39,9 @@ impl Plan {
         let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
         check_names(schema.fields())?;
         let (buckets, zone) = (options.time_buckets(), options.time_zone);
-        let router =
+        let mut router =
             Router::new(&schema, &options.partition_by, buckets, zone, sink.partitioner.clone())?;
+        router.escapes_last_dot = sink.store().cloud() == Some(Cloud::Azure);
         let stored = Arc::new(schema.project(router.stored())?);
         let format = Format::new(stored, &format_options, sink.custom_format.clone())?;
 
@@ -64,8 +68,10 @@ impl Plan {
             fingerprint: twox_hash::XxHash3_64::oneshot(format!("{shape:?}").as_bytes()),
             identity: [("format".into(), format_name), ("partitions".into(), partitions)].into(),
             prefix: options.prefix.clone(),
-            refusal: None,
-            schema,
+            refusal: OnceLock::new(),
+            output: sink.store().clone(),
+            // Every stored column can be null, whatever the first batch said of itself.
+            schema: fit::nullable(&schema),
             router,
             format,
             layout,
@@ -84,26 +90,28 @@ impl Plan {
 
     /// The stored columns in the form in which they wait, and where each row goes.
     pub fn route(&self, batch: &RecordBatch, now: Micros) -> Result<(RecordBatch, Routes)> {
-        let (given, wanted) = (batch.schema_ref().fields(), self.schema.fields());
-        let has_time = given.last().is_some_and(|field| field.name() == TIME_COLUMN);
-        let given = &given[..given.len() - usize::from(has_time)];
-        let agree = given.iter().zip(wanted).all(|(given, wanted)| {
-            given.name() == wanted.name() && given.data_type().equals_datatype(wanted.data_type())
-        });
-        if !agree || given.len() != wanted.len() {
-            let (given, wanted) = (batch.schema_ref(), &self.schema);
-            return Err(Error::bad_config(format!(
-                "a batch has the columns {given}, not {wanted}"
-            )));
+        let mut batch = batch.clone();
+        let has_time = batch.schema_ref().fields().last().is_some_and(|f| f.name() == TIME_COLUMN);
+        let times = has_time.then(|| batch.remove_column(batch.num_columns() - 1));
+        if batch.schema_ref().fields() != self.schema.fields() {
+            batch = fit::batch(&batch, &self.schema, Missing::Refuse)
+                .map_err(|error| error.context("a batch does not have the sink's columns"))?;
         }
         if batch.num_rows() == 0 {
-            return Ok((batch.clone(), Routes { directories: Vec::new(), rows: Vec::new() }));
+            return Ok((batch, Routes { directories: Vec::new(), rows: Vec::new() }));
         }
-        if let Some(refusal) = &self.refusal {
+        if let Some(refusal) = self.refusal.get() {
             return Err(refusal.clone());
         }
-        let times = batch.columns().last().filter(|_| has_time).map(AsRef::as_ref);
-        let routes = self.router.route(batch, times, now)?;
+        let routes = self.router.route(&batch, times.as_deref(), now)?;
+        if self.output.cloud().is_some() {
+            // After the commit point, a name that the store refuses could never be published.
+            let name = format!("{}-{:LONGEST_ID$}{}", self.prefix, 0, self.suffix);
+            routes
+                .directories
+                .iter()
+                .try_for_each(|d| self.output.check_name(&join(&d.path, &name)))?;
+        }
         Ok((self.format.conform(&batch.project(self.router.stored())?)?, routes))
     }
 }

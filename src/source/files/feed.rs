@@ -1,15 +1,19 @@
 //! Reads a queue of files, a piece at a time.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::file::Found;
-use super::fingerprint::{Bookmarks, Fingerprint, Resumed, hash_whole};
+use super::file::{Found, Stamp};
+use super::fingerprint::{Bookmarks, Fingerprint, Resumed, hash_prefix, hash_whole};
 use super::ledger::Entry;
+use super::rotation::Copies;
+use super::writers::Writers;
 use crate::decode::{
     BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile,
+    changed_while_read,
 };
 use crate::source::content::{Ahead, Content, Reader, format_of};
 use crate::source::framer::{Framer, Sniffer};
@@ -25,6 +29,8 @@ pub(super) struct Shared {
     pub options: Arc<InputOptions>,
     pub notices: Arc<Notices>,
     pub bookmarks: Bookmarks,
+    pub copies: Copies,
+    pub writers: Writers,
 }
 
 /// A file to read, from where its entry stops.
@@ -51,15 +57,6 @@ impl Work {
     pub fn is_parquet(&self, options: &InputOptions) -> bool {
         format_of(&self.file.name, options) == Some(InputFormat::Parquet)
     }
-
-    /// Whether a followed file has been left alone for so long that its writer must be done.
-    ///
-    /// A writer with a buffer can stop in the middle of a line for many minutes. One that has
-    /// renamed its file has finished with it.
-    pub fn has_settled(file: &Found) -> bool {
-        let was_moved = file.stamp.changed > file.stamp.modified;
-        file.stamp.age() > Duration::from_secs(if was_moved { 10 } else { 3600 })
-    }
 }
 
 /// A piece, and what the ledger must record when it is handed out.
@@ -85,6 +82,44 @@ struct Reading {
     uncounted: u64,
     /// About how many bytes of text come from one of the file.
     expansion: u64,
+    local: Option<LocalText>,
+}
+
+/// A file of text on a disk, which another program may write while it is read.
+struct LocalText {
+    file: Arc<File>,
+    /// Whether the text is the file's own bytes.
+    is_raw: bool,
+    /// Its stamp when all that had been read was last known to be still there.
+    verified: Stamp,
+}
+
+impl LocalText {
+    /// Whether the file still starts with all that has been read of it.
+    ///
+    /// One that has grown has mostly just been appended to. Reading it again for each piece would
+    /// take quadratic time, so only its last bytes are compared, unless the check `is_final`.
+    fn is_intact(
+        &mut self,
+        work: &Work,
+        fingerprint: &Fingerprint,
+        is_final: bool,
+        options: &InputOptions,
+    ) -> io::Result<bool> {
+        let now = Stamp::of(&self.file.metadata()?);
+        if now.has_content_of(&self.verified) {
+            return Ok(true);
+        }
+        if now.size < self.verified.size {
+            return Ok(false);
+        }
+        if now.size > self.verified.size && !is_final {
+            return Ok(!self.is_raw || fingerprint.has_tail(&self.file, work.entry.length));
+        }
+        self.verified = now;
+        let mut text = work.file.content(work.file.section(&self.file, 0), options)?.reader;
+        Ok(hash_prefix(&mut text, &work.entry)?.is_some())
+    }
 }
 
 pub(super) struct Feed {
@@ -154,6 +189,20 @@ impl Feed {
                     (entry.lines, entry.open_line) = (framer.lines, framer.has_open_line);
                     entry.unfinished = !(framer.has_ended && framer.rest.is_empty());
                     work.layout = framer.layout.clone();
+                    if let Some(local) = &mut reading.local {
+                        let is_final = cut.is_drained && !follows;
+                        let is_intact =
+                            local.is_intact(work, fingerprint, is_final, &self.shared.options);
+                        if !is_intact.map_err(|error| work.file.failed(error))? {
+                            return Err(changed_while_read().context(&work.file.name));
+                        }
+                    }
+                    let entry = &work.entry;
+                    if cut.is_drained && entry.unfinished && !follows && !self.heads_only {
+                        let notice =
+                            "its last line is still being written, and is left for the next run";
+                        self.shared.notices.give_about(Some(&work.file.name), notice.into());
+                    }
                     if work.is_skipped {
                         block.spans.clear();
                         block.buffer.truncate(0);
@@ -221,13 +270,14 @@ impl Feed {
 
     fn open(&self, mut work: Work, download: Option<Reader>) -> io::Result<Reading> {
         let (options, file) = (&*self.shared.options, &work.file);
-        let is_complete = !options.follow || file.is_remote() || Work::has_settled(file);
+        let local = file.open_local()?.map(Arc::new);
         let (uncounted, format) = (work.size(), format_of(&file.name, options));
         let is_parquet = format == Some(InputFormat::Parquet) && file.stamp.size > 0;
         let Resumed { content, fingerprint, .. } = if work.entry.length == 0
             || work.layout.is_none()
         {
-            let raw = download.map_or_else(|| file.open(), Ok)?;
+            let raw = download.or_else(|| Some(file.section(local.as_ref()?, 0)));
+            let raw = raw.map_or_else(|| file.open(), Ok)?;
             let content = file.content(raw, options)?;
             Resumed { content, fingerprint: Fingerprint::default(), next: None }
         } else {
@@ -237,8 +287,24 @@ impl Feed {
         };
         if is_parquet || content.is_parquet {
             let body = Body::Parquet(self.open_parquet(&mut work, content)?.into());
-            return Ok(Reading { work, body, uncounted, expansion: 1 });
+            if let Some(local) = local
+                && !work.file.stamp.has_content_of(&Stamp::of(&local.metadata()?))
+            {
+                return Err(io::Error::new(ErrorKind::NotFound, changed_while_read()));
+            }
+            return Ok(Reading { work, body, uncounted, expansion: 1, local: None });
         }
+        let Shared { writers, notices, .. } = &*self.shared;
+        let is_complete = match &local {
+            None => !writers.is_possibly_open(file),
+            Some(_) if options.follow => writers.has_settled(file),
+            Some(local) => content.is_compressed || writers.is_complete(file, local, notices)?,
+        };
+        let local = local.map(|local| LocalText {
+            file: local,
+            is_raw: content.is_raw,
+            verified: file.stamp,
+        });
         let mut reader = content.reader;
         if content.is_compressed && file.stamp.size > 256 << 10 && !self.heads_only {
             reader = Box::new(Ahead::new(move || Ok(reader), Duration::MAX));
@@ -252,7 +318,13 @@ impl Feed {
             false => work.layout.clone(),
         };
         let expansion = if content.is_compressed { 4 } else { 1 };
-        Ok(Reading { work, body: Body::Text((framer, fingerprint).into()), uncounted, expansion })
+        Ok(Reading {
+            work,
+            body: Body::Text((framer, fingerprint).into()),
+            uncounted,
+            expansion,
+            local,
+        })
     }
 
     fn open_parquet(&self, work: &mut Work, content: Content) -> io::Result<ParquetFile> {

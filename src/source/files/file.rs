@@ -2,6 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -28,12 +29,12 @@ pub(super) struct Stamp {
     pub node: u64,
 }
 
-fn nanos(time: io::Result<SystemTime>) -> Option<u64> {
+pub(super) fn nanos(time: io::Result<SystemTime>) -> Option<u64> {
     Some(time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as u64)
 }
 
 /// How long ago a time in nanoseconds since 1970 was.
-pub(super) fn since(time: u64) -> Duration {
+fn since(time: u64) -> Duration {
     Duration::from_nanos(nanos(Ok(SystemTime::now())).unwrap_or(0).saturating_sub(time))
 }
 
@@ -41,7 +42,6 @@ impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
         let (modified, created) =
             (nanos(metadata.modified()).unwrap_or(0), nanos(metadata.created()));
-        #[cfg(unix)]
         let (changed, node) = {
             use std::os::unix::fs::MetadataExt;
             let changed = (metadata.ctime() as u64).wrapping_mul(1_000_000_000);
@@ -50,9 +50,12 @@ impl Stamp {
             let node = XxHash3_64::oneshot_with_seed(seed, &metadata.ino().to_le_bytes());
             (changed.wrapping_add(metadata.ctime_nsec() as u64), node)
         };
-        #[cfg(not(unix))]
-        let (changed, node) = (modified, created.unwrap_or(0));
         Self { size: metadata.len(), modified, changed, node }
+    }
+
+    /// Whether nothing has been written between the two.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
     }
 
     /// The time since it was last written.
@@ -75,6 +78,8 @@ pub(super) struct Found {
     pub key: String,
     pub stamp: Stamp,
     pub location: Location,
+    /// Whether an input names this very file, and not a folder or a glob.
+    pub is_named: bool,
 }
 
 /// A path as text that differs for different paths.
@@ -87,11 +92,18 @@ impl Found {
     pub fn at(path: &Path) -> Option<Self> {
         let stamp = Stamp::of(&std::fs::metadata(path).ok().filter(Metadata::is_file)?);
         let key = key_of(path);
-        Some(Self { name: key.as_str().into(), key, stamp, location: Location::Disk(path.into()) })
+        let location = Location::Disk(path.into());
+        Some(Self { name: key.as_str().into(), key, stamp, location, is_named: false })
     }
 
-    pub fn in_store(store: &Arc<dyn ObjectStore>, authority: &str, object: ObjectMeta) -> Self {
-        let key = format!("{authority}/{}", object.location);
+    /// An object of the store that the user spelt as `spelt`, and whose one name is `canonical`.
+    pub fn in_store(
+        store: &Arc<dyn ObjectStore>,
+        spelt: &str,
+        canonical: &str,
+        object: ObjectMeta,
+    ) -> Self {
+        let [name, key] = [spelt, canonical].map(|store| format!("{store}/{}", object.location));
         let stamp = Stamp {
             size: object.size,
             // Listings and single answers give the time with different precision.
@@ -102,11 +114,15 @@ impl Found {
             node: 0,
         };
         let location = Location::Store(store.clone(), object.location);
-        Self { name: key.as_str().into(), key, stamp, location }
+        Self { name: name.into(), key, stamp, location, is_named: false }
     }
 
     pub fn is_remote(&self) -> bool {
         matches!(self.location, Location::Store(..))
+    }
+
+    pub fn is_in_hdfs(&self) -> bool {
+        self.key.starts_with("hdfs://") || self.key.starts_with("viewfs://")
     }
 
     /// Opens a file on a disk. Fails with [`io::ErrorKind::NotFound`] if another has taken its name.
@@ -119,10 +135,16 @@ impl Found {
         Ok(Some(file))
     }
 
+    /// The bytes of a file on a disk, from `start` up to the size that it was found with. What is
+    /// written later is left for the next look at it.
+    pub fn section(&self, file: &Arc<File>, start: u64) -> Reader {
+        Box::new(Section { file: file.clone(), at: start, end: self.stamp.size })
+    }
+
     /// Its bytes. A download starts at once.
     pub fn open(&self) -> io::Result<Reader> {
         let Location::Store(store, path) = self.location.clone() else {
-            return Ok(Box::new(self.open_local()?.ok_or(io::ErrorKind::NotFound)?));
+            return Ok(self.section(&self.open_local()?.ok_or(io::ErrorKind::NotFound)?.into(), 0));
         };
         let (mut sender, pieces) = futures::channel::mpsc::channel(16);
         runtime().map_err(io::Error::other)?.spawn(async move {
@@ -184,6 +206,22 @@ impl Found {
 pub(super) fn runtime() -> Result<tokio::runtime::Handle> {
     tokio::runtime::Handle::try_current()
         .map_err(|_| Error::bad_config("a remote input must be read inside a Tokio runtime"))
+}
+
+struct Section {
+    file: Arc<File>,
+    at: u64,
+    end: u64,
+}
+
+impl Read for Section {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        self.file.read_at(&mut buffer[..wanted], self.at).inspect(|count| self.at += *count as u64)
+    }
 }
 
 struct Download {

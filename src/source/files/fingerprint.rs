@@ -1,14 +1,16 @@
 //! Hashes of a file's text, by which it is known again.
 
+use std::fs::File;
 use std::hash::Hasher;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::os::unix::fs::FileExt;
 
 use hashbrown::HashMap;
 use twox_hash::XxHash3_64;
 
 use super::file::Found;
 use super::ledger::Entry;
-use crate::decode::InputOptions;
+use crate::decode::{InputOptions, MAX_RECORD_BYTES};
 use crate::source::content::{Content, Reader};
 
 /// A file's start is at most this long.
@@ -48,6 +50,12 @@ impl Fingerprint {
             entry.last_line = XxHash3_64::oneshot(&text[last..]);
         }
         self.keep_tail(bytes);
+    }
+
+    /// Whether a file's own bytes up to `length` end as the text that was read does.
+    pub fn has_tail(&self, file: &File, length: u64) -> bool {
+        let mut tail = vec![0; self.tail.len()];
+        file.read_exact_at(&mut tail, length - self.tail.len() as u64).is_ok() && tail == self.tail
     }
 
     fn keep_tail(&mut self, bytes: &[u8]) {
@@ -96,6 +104,53 @@ pub(super) struct Resumed {
     pub next: Option<u8>,
 }
 
+impl Resumed {
+    /// Counts the rest of the entry's last line as read. Returns whether anything comes after it.
+    pub fn skip_line(&mut self, entry: &mut Entry, line_end: u8) -> io::Result<bool> {
+        let mut reader = BufReader::new(&mut self.content.reader);
+        let mut rest = Vec::new();
+        reader.by_ref().take(MAX_RECORD_BYTES as u64).read_until(line_end, &mut rest)?;
+        let text = &rest[..self::line_end(&rest).unwrap_or(rest.len())];
+        if entry.start == entry.hash && entry.length as usize + text.len() <= START_BYTES {
+            // It is the first row, by which the file is found again.
+            let mut start = self.fingerprint.hasher.clone();
+            start.write(text);
+            entry.start = start.finish();
+        }
+        self.fingerprint.add(entry, &rest, rest.len());
+        entry.open_line = rest.last() != Some(&line_end);
+        entry.lines += u64::from(!entry.open_line);
+        Ok(!reader.fill_buf()?.is_empty())
+    }
+}
+
+/// Whether all the text of `copy` is at the start of `original`. It may be only half written.
+pub(super) fn is_prefix(
+    copy: &Found,
+    original: &Found,
+    options: &InputOptions,
+) -> io::Result<bool> {
+    let mut original = original.content(original.open()?, options)?.reader;
+    let (mut given, mut found) = (vec![0; START_BYTES], vec![0; START_BYTES]);
+    let mut compare = || {
+        let mut copy = copy.content(copy.open()?, options)?.reader;
+        loop {
+            let count = copy.read(&mut given)?;
+            if original.read_exact(&mut found[..count]).is_err() || given[..count] != found[..count]
+            {
+                return Ok(false);
+            }
+            if count == 0 {
+                return Ok(true);
+            }
+        }
+    };
+    compare().or_else(|error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Ok(true),
+        _ => Err(error),
+    })
+}
+
 /// Fingerprints of large files as they were last left, so that an appended line does not cost a
 /// reading of all that is before it.
 #[derive(Default)]
@@ -126,12 +181,10 @@ impl Bookmarks {
             && length == entry.length
             && has_grown
             && content.is_raw
-            && let Some(mut local) = file.open_local()?
+            && let Some(local) = file.open_local()?
         {
-            let mut tail = vec![0; fingerprint.tail.len()];
-            local.seek(SeekFrom::Start(length - tail.len() as u64))?;
-            let is_same = local.read_exact(&mut tail).is_ok() && tail == fingerprint.tail;
-            content.reader = Box::new(local);
+            let is_same = fingerprint.has_tail(&local, length);
+            content.reader = file.section(&local.into(), length);
             is_same.then_some(fingerprint)
         } else {
             hash_prefix(&mut content.reader, entry)?
@@ -145,7 +198,8 @@ impl Bookmarks {
     }
 }
 
-fn hash_prefix(reader: &mut Reader, entry: &Entry) -> io::Result<Option<Fingerprint>> {
+/// Reads as much as the entry has. `None` if that is other text.
+pub(super) fn hash_prefix(reader: &mut Reader, entry: &Entry) -> io::Result<Option<Fingerprint>> {
     let (mut fingerprint, mut left) = (Fingerprint::default(), entry.length);
     let mut buffer = vec![0; left.min(256 << 10) as usize];
     while left > 0 {

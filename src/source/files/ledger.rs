@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::file::Stamp;
+use super::file::{Found, Stamp};
 use crate::checkpoint::State;
 use crate::decode::Layout;
 use crate::{Error, Result};
@@ -26,6 +26,8 @@ pub(super) struct Entry {
     pub id: u64,
     /// Where it was last seen. Empty once another file has that name.
     pub path: String,
+    /// How it was spelt then, which format 1 did not keep.
+    pub name: String,
     pub stamp: Stamp,
     pub length: u64,
     pub hash: u64,
@@ -71,7 +73,8 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn load(saved: &State) -> Result<Self> {
+    /// `canonical` gives the one spelling of a path, which format 1 did not use for URLs.
+    pub fn load(saved: &State, canonical: impl Fn(&str) -> String) -> Result<Self> {
         let damaged =
             |e| Error::corrupt(format!("the saved list of input files cannot be read: {e}"));
         let mut ledger = Self { saved_layouts: saved.get(LAYOUTS).cloned(), ..Self::default() };
@@ -81,7 +84,10 @@ impl Ledger {
         for (_, bytes) in saved.iter().filter(|(key, _)| key.starts_with(SEGMENTS)) {
             let mut ids = BTreeSet::new();
             for entry in serde_json::Deserializer::from_slice(bytes).into_iter::<Entry>() {
-                let entry = entry.map_err(damaged)?;
+                let mut entry = entry.map_err(damaged)?;
+                if entry.name.is_empty() {
+                    entry.path = canonical(&entry.path);
+                }
                 ids.insert(entry.id);
                 entries.insert(entry.id, entry);
             }
@@ -115,6 +121,11 @@ impl Ledger {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Whether the file has been read to its end, and has not changed since.
+    pub fn has_read(&self, file: &Found) -> bool {
+        self.at_path(&file.key).is_some_and(|entry| entry.stamp == file.stamp && !entry.unfinished)
     }
 
     /// An entry for a file of which nothing has been read. It is not in the ledger until recorded.
@@ -157,6 +168,11 @@ impl Ledger {
         }
     }
 
+    /// Makes the entry stand for no file.
+    pub fn forget(&mut self, id: u64) {
+        self.record(Entry { id, ..Entry::default() }, None);
+    }
+
     pub fn layout(&self, entry: &Entry) -> Option<&Layout> {
         self.layouts.get(entry.layout?).map(|layout| &**layout).filter(|layout| layout.is_valid())
     }
@@ -170,7 +186,8 @@ impl Ledger {
     }
 
     pub fn starting_with(&self, start: u64) -> impl Iterator<Item = &Entry> {
-        self.by_start.get(&start).into_iter().flatten().map(|id| &self.entries[id])
+        let entries = self.by_start.get(&start).into_iter().flatten().map(|id| &self.entries[id]);
+        entries.filter(move |entry| entry.start == start)
     }
 
     pub fn rotated(&self) -> impl Iterator<Item = &Entry> {

@@ -12,7 +12,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::file::{Found, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
-use crate::store::{local_path, resolve, without_password};
+use crate::store::{canonical_url, local_path, resolve, without_password};
 use crate::{Error, Result};
 
 type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -212,6 +212,7 @@ impl Lister {
             key: key_of(&path),
             stamp: Stamp::of(&metadata),
             location: Location::Disk(path),
+            is_named: matches!(*folder.choice, Choice::Only(_)),
         }))
     }
 
@@ -243,17 +244,28 @@ impl Lister {
             };
             objects.retain(|object| {
                 let relative = object.location.as_ref().strip_prefix(prefix.as_ref());
-                choice.takes(relative.unwrap_or_default().trim_start_matches('/'), false)
+                // An empty object has no rows, and may only be a console's marker for a folder.
+                object.size > 0
+                    && choice.takes(relative.unwrap_or_default().trim_start_matches('/'), false)
             });
             Ok::<_, Error>(objects)
         })?;
         let outputs = self.outputs.iter().filter(|output| local_path(output).is_none());
-        let outputs: Vec<_> = outputs.map(|url| PathBuf::from(without_password(url))).collect();
+        let outputs: Vec<_> = outputs.map(|url| PathBuf::from(self.canonical(url))).collect();
         let is_wanted = |file: &Found| {
             !is_output(Path::new(&file.key), &outputs) && self.filters.iter().all(|f| f(&file.name))
         };
-        let found = objects.into_iter().map(|object| Found::in_store(&store, &authority, object));
+        let canonical = self.canonical(&authority);
+        let found = objects.into_iter().map(|o| Found::in_store(&store, &authority, &canonical, o));
         Ok(found.filter(is_wanted).collect())
+    }
+
+    /// The one spelling of a URL. A local path stays as it is.
+    pub fn canonical(&self, location: &str) -> String {
+        match local_path(location) {
+            Some(_) => location.into(),
+            None => canonical_url(location, &self.settings),
+        }
     }
 
     /// The stamp of whatever has this key now.
@@ -263,7 +275,8 @@ impl Lister {
         }
         let authority = authority(key);
         let stores = self.stores.lock();
-        let client = stores.iter().find(|(url, _)| self::authority(url) == authority);
+        let client =
+            stores.iter().find(|(url, _)| self.canonical(&self::authority(url)) == authority);
         let store = client.map(|(_, (store, _))| store.clone());
         drop(stores);
         let store = store.map_or_else(|| self.connect(&authority).map(|found| found.0), Ok)?;
@@ -271,7 +284,7 @@ impl Lister {
             .map_err(object_store::Error::from)?;
         match runtime()?.block_on(store.head(&path)) {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            object => Ok(Some(Found::in_store(&store, &authority, object?).stamp)),
+            object => Ok(Some(Found::in_store(&store, &authority, &authority, object?).stamp)),
         }
     }
 }

@@ -5,8 +5,11 @@ mod file;
 mod fingerprint;
 mod ledger;
 mod listing;
+mod names;
 mod recognise;
+mod rotation;
 mod watch;
+mod writers;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -19,7 +22,7 @@ use self::feed::{Feed, Shared, Step, Work};
 use self::file::{Found, Stamp};
 use self::ledger::Ledger;
 use self::listing::Lister;
-use self::watch::Watcher;
+use self::watch::{Change, Watcher};
 use super::piece::{Columns, Piece, cores};
 use super::{Backlog, BadRow, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
@@ -64,6 +67,8 @@ struct Open {
     has_widened: bool,
     bytes_read: u64,
     bytes_total: u64,
+    /// What another kind of source has saved for the same job.
+    foreign: State,
 }
 
 impl FileSource {
@@ -75,6 +80,8 @@ impl FileSource {
             options: options.into(),
             notices: Arc::default(),
             bookmarks: Default::default(),
+            copies: Default::default(),
+            writers: Default::default(),
         };
         Self { lister, shared: shared.into(), settles_types: false, open: None }
     }
@@ -142,20 +149,27 @@ impl Open {
     /// Queues the followed files that have more to read.
     fn look(&mut self, lister: &Lister, shared: &Arc<Shared>) -> Result<()> {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
-        let changed = watcher.changed();
-        let mut files = Vec::new();
-        if watcher.is_listing_due(lister.is_remote()) {
-            files = self.list(lister)?;
-        } else {
-            let mut seen = HashSet::new();
-            for (folder, name) in changed {
-                files
-                    .extend(lister.file_in(&folder, &name)?.filter(|f| seen.insert(f.key.clone())));
+        let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        for Change { folder, name, is_rename } in watcher.changed() {
+            let Some(file) = lister.file_in(&folder, &name)? else { continue };
+            if is_rename {
+                shared.writers.note_rename(&file);
+            }
+            if seen.insert(file.key.clone()) {
+                files.push(file);
             }
         }
+        // What a rotation has done shows only in all of its files together.
+        let is_rotation = |file: &Found| rotation::live_paths(file).next().is_some();
+        if watcher.is_listing_due(lister.is_remote()) {
+            files = self.list(lister)?;
+        } else if files.iter().any(is_rotation) {
+            watcher.ask_for_listing();
+            return Ok(());
+        }
         files.retain(|file| {
-            let is_waiting =
-                self.unfinished.get(&file.key) == Some(&file.stamp) && !Work::has_settled(file);
+            let is_waiting = self.unfinished.get(&file.key) == Some(&file.stamp)
+                && !shared.writers.has_settled(file);
             if is_waiting && file.stamp.age() > Duration::from_secs(5) {
                 let notice = "its last record has no line end yet, and is read when it has one";
                 shared.notices.give_about(Some(&file.name), notice.into());
@@ -252,7 +266,7 @@ impl Source for FileSource {
         }
         let mut open = Open {
             columns,
-            ledger: Ledger::load(saved)?,
+            ledger: Ledger::load(saved, |path| self.lister.canonical(path))?,
             feed: Feed::new(self.shared.clone(), []),
             works: Vec::new(),
             waiting: None,
@@ -262,7 +276,9 @@ impl Source for FileSource {
             has_widened: false,
             bytes_read: 0,
             bytes_total: 0,
+            foreign: super::without_keys(saved, "input/"),
         };
+        self.shared.writers.reset();
         let files = open.list(&self.lister)?;
         open.works = open.enqueue(files, &self.lister, &self.shared)?;
         let budget = match (options.follow, self.settles_types) {
@@ -331,11 +347,24 @@ impl Source for FileSource {
         let open = opened(&mut self.open)?;
         // Until a bounded job has read all, it has published nothing, and its types may yet change.
         let mut table = Table::clone(&open.columns.table);
-        if open.feed.is_empty() {
+        if open.feed.is_empty() || self.settles_types {
             table.fix();
         }
-        let mut state = State::from([(Columns::KEY.into(), table.save())]);
+        let mut state = open.foreign.clone();
+        state.insert(Columns::KEY.into(), table.save());
         open.ledger.save(&mut state);
+        Ok(state)
+    }
+
+    fn rewind(&mut self, saved: &State) -> Result<State> {
+        let mut ledger = Ledger::load(saved, |path| self.lister.canonical(path))?;
+        let files = self.lister.list(true, &mut |_| {})?;
+        recognise::forget(files, &mut ledger, &self.lister, &self.shared)?;
+        let mut state = super::without_keys(saved, "input/");
+        state.extend(
+            saved.get_key_value(Columns::KEY).map(|(key, value)| (key.clone(), value.clone())),
+        );
+        ledger.save(&mut state);
         Ok(state)
     }
 

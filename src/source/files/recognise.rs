@@ -1,23 +1,22 @@
 //! Decides which files are new, which have been read before, and under what name.
 //!
 //! A file goes on from an entry only if it starts with all the text that the entry has read. That is
-//! not enough, since two files may start alike: the entry's own file must also be this one, or gone.
+//! not enough, since two files may be alike: it must also be the entry's own file, or that must be
+//! gone and something must tell that it became this one.
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
-use std::path::Path;
-use std::time::Duration;
 
 use super::feed::{Shared, Work};
-use super::file::{Found, Location, since};
-use super::fingerprint::{possible_starts, shares_rows};
+use super::file::Found;
+use super::fingerprint::{Resumed, possible_starts, shares_rows};
 use super::ledger::{Entry, Ledger};
 use super::listing::Lister;
-use crate::decode::OnChangedFile;
+use super::names::{Relation, relation};
+use super::rotation::{Folders, live_paths};
+use crate::decode::{Layout, OnChangedFile, OnEqualFile};
+use crate::source::content::uncompressed_name;
 use crate::{Error, Result};
-
-/// A rotation that copies a file and then empties it is over in this time.
-const ROTATION_TIME: Duration = Duration::from_secs(2);
 
 /// What is left to read of some files. Those that have only moved are noted in the ledger.
 pub(super) fn plan(
@@ -26,80 +25,161 @@ pub(super) fn plan(
     lister: &Lister,
     shared: &Shared,
 ) -> Result<Vec<Work>> {
-    let is_read = |file: &Found| {
-        ledger
-            .at_path(&file.key)
-            .is_some_and(|entry| entry.stamp == file.stamp && !entry.unfinished)
-    };
-    let files: Vec<_> = files.into_iter().filter(|file| !is_read(file)).collect();
-    let (known, new) = match ledger.is_empty() {
-        true => (Vec::new(), files.into_iter().map(|file| (file, false)).collect()),
-        false => {
-            let (known, claimed, displaced) = Default::default();
-            Matcher { ledger, lister, shared, known, claimed, displaced }.run(files)?
-        }
-    };
+    let Matches { known, new, .. } =
+        Matcher::new(ledger, lister, shared, Purpose::Read).run(files)?;
     let mut works = Vec::new();
-    for (file, mut entry, has_more) in known {
-        (entry.path, entry.stamp, entry.unfinished) = (file.key.clone(), file.stamp, has_more);
+    for Known { file, mut entry, has_more } in known {
+        entry.unfinished = has_more;
         let layout =
             ledger.layout(&entry).map(|layout| layout.clone().with_options(&shared.options).into());
         ledger.record(entry.clone(), None);
         works.extend(has_more.then_some(Work { file, entry, layout, is_skipped: false }));
     }
-    for (file, is_skipped) in new {
+    for New { file, is_skipped, is_rotated } in new {
         let rowless =
             ledger.at_path(&file.key).filter(|entry| entry.start == 0).map(|entry| entry.id);
         let id = rowless.unwrap_or_else(|| ledger.new_entry().id);
-        let entry = Entry { id, path: file.key.clone(), stamp: file.stamp, ..Entry::default() };
+        let entry = seen_as(Entry { id, rotated: is_rotated, ..Entry::default() }, &file);
         works.push(Work { file, entry, layout: None, is_skipped });
     }
     Ok(works)
 }
 
-/// A file, its entry, and whether it has more to read.
-type Known = (Found, Entry, bool);
+/// Makes the ledger forget these files, under whatever names it knows them.
+pub(super) fn forget(
+    files: Vec<Found>,
+    ledger: &mut Ledger,
+    lister: &Lister,
+    shared: &Shared,
+) -> Result<()> {
+    let given: HashSet<String> = files.iter().map(|file| file.key.clone()).collect();
+    let unchanged = files.iter().filter(|file| ledger.has_read(file));
+    let mut ids: Vec<u64> =
+        unchanged.filter_map(|file| Some(ledger.at_path(&file.key)?.id)).collect();
+    let Matches { known, rewritten, .. } =
+        Matcher::new(ledger, lister, shared, Purpose::Forget).run(files)?;
+    ids.extend(rewritten);
+    for Known { file, entry, has_more } in known {
+        if given.contains(&file.key) {
+            ids.push(entry.id);
+        } else {
+            // An earlier generation is no input of this run, and the next one goes on with it.
+            ledger.record(Entry { unfinished: has_more, ..entry }, None);
+        }
+    }
+    ids.into_iter().for_each(|id| ledger.forget(id));
+    Ok(())
+}
+
+fn seen_as(entry: Entry, file: &Found) -> Entry {
+    Entry { path: file.key.clone(), name: file.name.to_string(), stamp: file.stamp, ..entry }
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    Read,
+    /// The files will be read from their start, so it is no fault if one has changed.
+    Forget,
+}
+
+/// A file and its entry.
+struct Known {
+    file: Found,
+    entry: Entry,
+    has_more: bool,
+}
+
+/// A file that no entry accounts for.
+struct New {
+    file: Found,
+    /// Whether its text is to be passed over.
+    is_skipped: bool,
+    /// Whether it is no input, but was under an input's name for a while.
+    is_rotated: bool,
+}
+
+#[derive(Default)]
+struct Matches {
+    known: Vec<Known>,
+    new: Vec<New>,
+    /// Entries whose files hold other text now.
+    rewritten: Vec<u64>,
+}
 
 struct Matcher<'a> {
     ledger: &'a Ledger,
     lister: &'a Lister,
     shared: &'a Shared,
-    known: Vec<Known>,
+    purpose: Purpose,
+    matches: Matches,
+    /// The keys of the inputs, and of the files beside them that are looked at too.
+    listed: HashSet<String>,
+    beside: HashSet<String>,
     /// Entries whose files have been found.
     claimed: HashSet<u64>,
-    /// Entries whose names hold other text now.
+    /// Entries whose files or names hold other text now.
     displaced: HashSet<u64>,
 }
 
-/// A file that no entry accounts for, and whether its text is to be passed over.
-type New = (Found, bool);
-
 impl<'a> Matcher<'a> {
-    fn run(mut self, mut files: Vec<Found>) -> Result<(Vec<Known>, Vec<New>)> {
-        for step in [Self::by_node, Self::by_name, Self::by_content] {
-            let mut rest = Vec::new();
-            for file in files {
-                if !step(&mut self, &file)? {
-                    rest.push(file);
-                }
+    fn new(ledger: &'a Ledger, lister: &'a Lister, shared: &'a Shared, purpose: Purpose) -> Self {
+        let (matches, listed, beside, claimed, displaced) = Default::default();
+        Self { ledger, lister, shared, purpose, matches, listed, beside, claimed, displaced }
+    }
+
+    fn run(mut self, mut files: Vec<Found>) -> Result<Matches> {
+        self.listed = files.iter().map(|file| file.key.clone()).collect();
+        files.retain(|file| !self.ledger.has_read(file));
+        files = self.shared.writers.without_open_files(files, &self.shared.notices)?;
+        if self.ledger.is_empty() {
+            files = self.unmatched(files, Self::as_copy)?;
+        } else {
+            files = self.unmatched(files, Self::by_node)?;
+            let generations = self.find_generations(&files);
+            files.splice(..0, self.unmatched(generations, Self::by_node)?);
+            for step in [Self::by_name, Self::as_copy, Self::by_content] {
+                files = self.unmatched(files, step)?;
             }
-            files = rest;
         }
-        let mut new = Vec::new();
         for file in files {
-            let lost = self.entry_named(&file).filter(|entry| !self.claimed.contains(&entry.id));
-            match lost {
-                Some(entry) if !self.find_rotated(entry, false)? => {
-                    new.extend(self.judge_replacement(&file, entry)?.map(|skip| (file, skip)));
-                }
-                _ => new.push((file, false)),
+            let is_rotated = self.beside.contains(&file.key);
+            let is_skipped = match self.predecessor(&file)? {
+                _ if is_rotated => self.was_an_input(&file).then_some(false),
+                Some(entry) => self.judge_replacement(&file, entry)?,
+                None => Some(false),
+            };
+            self.matches.new.extend(is_skipped.map(|is_skipped| New {
+                file,
+                is_skipped,
+                is_rotated,
+            }));
+        }
+        Ok(self.matches)
+    }
+
+    /// The files that `step` has not dealt with.
+    fn unmatched(
+        &mut self,
+        files: Vec<Found>,
+        step: fn(&mut Self, &Found) -> Result<bool>,
+    ) -> Result<Vec<Found>> {
+        let mut rest = Vec::new();
+        for file in files {
+            if !step(self, &file)? {
+                rest.push(file);
             }
         }
-        Ok((self.known, new))
+        Ok(rest)
     }
 
     fn entry_named(&self, file: &Found) -> Option<&'a Entry> {
         self.ledger.at_path(&file.key).filter(|entry| entry.start != 0)
+    }
+
+    fn notice(&self, file: &Found, notice: &str) {
+        if self.purpose == Purpose::Read {
+            self.shared.notices.give_about(Some(&file.name), notice.into());
+        }
     }
 
     /// `None` if the file is gone or half written, so that a stream should look at it again later.
@@ -107,35 +187,54 @@ impl<'a> Matcher<'a> {
         let may_pass = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::UnexpectedEof);
         match result {
             Err(error) if self.shared.options.follow && may_pass(error.kind()) => Ok(None),
+            // What is only beside the inputs may be any file at all.
+            Err(_) if self.beside.contains(&file.key) && live_paths(file).next().is_none() => {
+                Ok(None)
+            }
             result => result.map(Some).map_err(|error| file.failed(error)),
         }
     }
 
     /// Takes a file as an entry's if it starts with its text. Returns whether the file is dealt with.
-    fn claim(&mut self, file: &Found, entry: &Entry, may_have_grown: bool) -> Result<bool> {
+    fn claim(&mut self, file: &Found, entry: &Entry) -> Result<bool> {
         let Shared { options, bookmarks, .. } = self.shared;
-        let Some(resumed) = self.tolerate(file, bookmarks.resume(file, entry, options))? else {
-            return Ok(true);
-        };
-        let Some(resumed) = resumed.filter(|resumed| may_have_grown || resumed.next.is_none())
-        else {
-            return Ok(false);
-        };
-        if entry.open_line && resumed.next.is_some_and(|byte| !b"\r\n".contains(&byte)) {
-            if options.on_changed_file == OnChangedFile::Skip {
-                return Ok(false);
-            }
-            let line = entry.lines + 1;
-            return Err(changed(
-                file,
-                &format!("line {line} had no line end when it was read, and has grown since"),
-            ));
+        match self.tolerate(file, bookmarks.resume(file, entry, options))? {
+            None => Ok(true),
+            Some(None) => Ok(false),
+            Some(Some(resumed)) => self.go_on(file, entry, resumed).map(|()| true),
         }
-        bookmarks.keep(entry, &resumed.fingerprint);
+    }
+
+    fn go_on(&mut self, file: &Found, entry: &Entry, mut resumed: Resumed) -> Result<()> {
+        let mut has_more =
+            resumed.next.is_some() || (entry.unfinished && resumed.content.is_parquet);
+        if entry.path != file.key {
+            self.shared.writers.note_rename(file);
+        }
+        let rotated = self.beside.contains(&file.key) || (entry.rotated && entry.path == file.key);
+        let mut entry = seen_as(Entry { rotated, ..entry.clone() }, file);
+        let has_grown =
+            entry.open_line && resumed.next.is_some_and(|byte| !b"\r\n".contains(&byte));
+        if has_grown && self.purpose == Purpose::Read {
+            let problem = format!(
+                "line {} had no line end when it was read, and has grown since",
+                entry.lines + 1
+            );
+            if self.shared.options.on_changed_file == OnChangedFile::Fail {
+                return Err(Error::conflict(format!("{} {problem}", file.name)).with_help(
+                    "--on-changed-file skip keeps that row as it was read, and goes on with the next \
+                     line; --mode overwrite deletes all parts and reads all the input afresh",
+                ));
+            }
+            self.notice(file, &format!("{problem}; its row stays as it was read"));
+            let line_end = self.ledger.layout(&entry).map_or(b'\n', Layout::line_end);
+            has_more =
+                resumed.skip_line(&mut entry, line_end).map_err(|error| file.failed(error))?;
+        }
+        self.shared.bookmarks.keep(&entry, &resumed.fingerprint);
         self.claimed.insert(entry.id);
-        let has_more = resumed.next.is_some() || (entry.unfinished && resumed.content.is_parquet);
-        self.known.push((file.clone(), entry.clone(), has_more));
-        Ok(true)
+        self.matches.known.push(Known { file: file.clone(), entry, has_more });
+        Ok(())
     }
 
     /// The very file that was read, under any name.
@@ -152,102 +251,194 @@ impl<'a> Matcher<'a> {
             // A second hard link, whose rows are read under the first.
             return Ok(true);
         }
-        let is_claimed = self.claim(file, entry, true)?;
+        let is_claimed = self.claim(file, entry)?;
         self.displaced.extend((!is_claimed).then_some(entry.id));
         Ok(is_claimed)
+    }
+
+    /// The files outside the inputs that a rotation may have made of these, the oldest first.
+    fn find_generations(&mut self, files: &[Found]) -> Vec<Found> {
+        let (mut folders, mut found) = (Folders::default(), Vec::new());
+        for file in files.iter().filter(|file| !file.is_remote()) {
+            let Some(entry) = self.ledger.at_path(&file.key) else { continue };
+            let is_unknown =
+                |other: &Found| !self.listed.contains(&other.key) && !self.ledger.has_read(other);
+            let others = folders.generations(file, entry).into_iter().filter(is_unknown);
+            found.extend(others.filter(|other| self.beside.insert(other.key.clone())));
+        }
+        found.sort_by_key(|file| file.stamp.modified);
+        found
+    }
+
+    /// Whether a file outside the inputs is a generation that came and went between two looks.
+    fn was_an_input(&self, file: &Found) -> bool {
+        let has_moved = |entry: &Entry| {
+            let is_its = |known: &Known| known.entry.id == entry.id && known.file.key != entry.path;
+            entry.start == 0 || self.matches.known.iter().any(is_its)
+        };
+        live_paths(file).filter_map(|path| self.ledger.at_path(&path)).any(|entry| {
+            let is_later =
+                file.stamp.modified > entry.stamp.modified || file.stamp.node == entry.stamp.node;
+            is_later && has_moved(entry)
+        })
     }
 
     /// A file that was put in the place of one that was read, as `rsync` does.
     fn by_name(&mut self, file: &Found) -> Result<bool> {
         let is_open = |e: &&Entry| !self.claimed.contains(&e.id) && !self.displaced.contains(&e.id);
         let Some(entry) = self.entry_named(file).filter(is_open) else { return Ok(false) };
-        if self.find_rotated(entry, true)? {
-            return Ok(false);
-        }
-        let is_claimed = self.claim(file, entry, true)?;
+        let is_claimed = self.claim(file, entry)?;
         self.displaced.extend((!is_claimed).then_some(entry.id));
         Ok(is_claimed)
     }
 
-    /// A copy of a file that has gone.
+    /// A rotation's copy of an input that is still there. Its rows are read from the original.
+    fn as_copy(&mut self, file: &Found) -> Result<bool> {
+        let Shared { copies, options, .. } = self.shared;
+        let Some(original) = copies.original_of(file, &self.listed, self.ledger, options) else {
+            return Ok(false);
+        };
+        if self.entry_named(&original).is_some_and(|entry| self.displaced.contains(&entry.id)) {
+            // The original has been emptied since it was read, so this may hold that text.
+            if self.by_content(file)? {
+                return Ok(true);
+            }
+        }
+        self.notice(
+            file,
+            "it only repeats the start of the file that it is named after, so it is not read",
+        );
+        Ok(true)
+    }
+
+    /// What has become of a file that is gone.
     fn by_content(&mut self, file: &Found) -> Result<bool> {
-        let options = &self.shared.options;
+        let Shared { options, bookmarks, .. } = self.shared;
         let Some(starts) = self.tolerate(file, possible_starts(file, options))? else {
             return Ok(true);
         };
-        let ledger = self.ledger;
+        let (ledger, mut doubtful) = (self.ledger, None);
         for entry in starts.into_iter().flat_map(|start| ledger.starting_with(start)) {
-            let is_derived = !entry.path.is_empty() && file.key.starts_with(&entry.path);
-            let is_displaced = self.displaced.contains(&entry.id) || entry.path.is_empty();
-            let is_claimed = self.claimed.contains(&entry.id);
-            if is_claimed || (!is_displaced && self.lister.stamp_at(&entry.path)?.is_some()) {
-                // The original may be about to be emptied or removed, and this to take its place.
-                if is_derived && options.follow && since(file.stamp.changed) < ROTATION_TIME {
+            if entry.path == file.key {
+                continue;
+            }
+            let relation = self.relation(file, entry)?;
+            if self.claimed.contains(&entry.id) {
+                // The original was emptied or removed just after it was looked at.
+                if relation == Relation::Same && self.has_moved_on(entry)? {
                     return Ok(true);
                 }
                 continue;
             }
-            let is_namesake = file_name(&file.key).starts_with(file_name(&entry.path));
-            let may_have_grown = entry.unfinished
-                || self.displaced.contains(&entry.id)
-                || (is_namesake && !is_displaced);
-            if entry.path != file.key && self.claim(file, entry, may_have_grown)? {
-                if !may_have_grown && !is_displaced {
-                    let notice = "it has the content of a file that was read and is gone, so it is taken as that file";
-                    self.shared.notices.give_about(Some(&file.name), notice.into());
-                }
+            if relation == Relation::Other {
+                continue;
+            }
+            let Some(resumed) = self.tolerate(file, bookmarks.resume(file, entry, options))? else {
                 return Ok(true);
+            };
+            match (resumed, relation) {
+                (Some(resumed), Relation::Same) => {
+                    return self.go_on(file, entry, resumed).map(|()| true);
+                }
+                (Some(resumed), _)
+                    if relation == Relation::Unknown
+                        || resumed.next.is_none()
+                        || entry.unfinished =>
+                {
+                    doubtful = Some((entry, resumed));
+                }
+                _ => {}
             }
         }
-        Ok(false)
+        let Some((entry, resumed)) = doubtful else { return Ok(false) };
+        let is_same = self.purpose == Purpose::Forget || self.beside.contains(&file.key);
+        match options.on_equal_file {
+            OnEqualFile::Read => Ok(false),
+            OnEqualFile::Fail if !is_same => {
+                let old = if entry.name.is_empty() { &entry.path } else { &entry.name };
+                Err(Error::conflict(format!(
+                    "{} has the rows of {old}, which was read and is gone; nothing tells whether it is \
+                     that file or a new one",
+                    file.name
+                ))
+                .with_help("give --on-equal-file skip if it was moved, or --on-equal-file read if it is new"))
+            }
+            _ => self.go_on(file, entry, resumed).map(|()| true),
+        }
     }
 
-    /// Looks beside an entry's old name for its file, which may have lines that were not read.
-    fn find_rotated(&mut self, entry: &Entry, by_node: bool) -> Result<bool> {
-        let path = Path::new(&entry.path);
-        let Some(folder) = path.parent().filter(|_| entry.stamp.node != 0) else {
+    fn relation(&self, file: &Found, entry: &Entry) -> Result<Relation> {
+        let after_host = |key: &str| key.splitn(4, '/').nth(3).map(String::from);
+        // One server can have many names.
+        if file.is_remote()
+            && file.stamp == entry.stamp
+            && after_host(&file.key) == after_host(&entry.path)
+        {
+            return Ok(Relation::Same);
+        }
+        let is_derived =
+            uncompressed_name(&file.key) == entry.path || live_paths(file).any(|p| p == entry.path);
+        // A name that is used again and again has had other files with the same start.
+        if self.ledger.at_path(&file.key).is_some() && live_paths(file).next().is_none() {
+            let is_moved_here = !file.is_remote() && file.stamp.modified == entry.stamp.modified;
+            if !is_moved_here {
+                return Ok(Relation::Other);
+            }
+        }
+        if entry.path.is_empty() || self.displaced.contains(&entry.id) {
+            return Ok(relation(file, entry, true));
+        }
+        Ok(match self.lister.stamp_at(&entry.path)? {
+            None => relation(file, entry, false),
+            // It is no copy of what is there now, so that is other text.
+            Some(_) if is_derived && !file.is_remote() => Relation::Same,
+            Some(there) if there.node != entry.stamp.node || there.size < entry.stamp.size => {
+                relation(file, entry, true)
+            }
+            Some(_) => Relation::Other,
+        })
+    }
+
+    /// Whether the file that an entry was matched with a moment ago has shrunk or gone since.
+    fn has_moved_on(&self, entry: &Entry) -> Result<bool> {
+        let Some(known) = self.matches.known.iter().find(|known| known.entry.id == entry.id) else {
             return Ok(false);
         };
-        let stem = file_name(&entry.path).split('.').next().unwrap_or_default();
-        for sibling in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-            let is_candidate = |file: &Found| {
-                let is_taken = file.key == entry.path
-                    || self.ledger.at_path(&file.key).is_some_and(|e| e.stamp == file.stamp);
-                !is_taken && (!by_node || file.stamp.node == entry.stamp.node)
-            };
-            let name = sibling.file_name().to_string_lossy().into_owned();
-            // Editors keep the old text beside the new, and that is no rotation.
-            let is_backup = ["~", ".bak", ".orig"].iter().any(|suffix| name.ends_with(suffix));
-            if !is_backup
-                && (by_node || name.starts_with(stem))
-                && let Some(file) = Found::at(&sibling.path()).filter(is_candidate)
-                && (by_node
-                    || possible_starts(&file, &self.shared.options)
-                        .is_ok_and(|s| s.contains(&entry.start)))
-                && self.claim(&file, &Entry { rotated: true, ..entry.clone() }, true)?
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let there = self.lister.stamp_at(&known.file.key)?;
+        Ok(there.is_none_or(|there| there.size < known.file.stamp.size))
     }
 
-    /// Whether to pass over a file that has the name, but not the text, of one that cannot be found.
+    /// The entry of a file that cannot be found, and whose name or node this one has.
+    fn predecessor(&self, file: &Found) -> Result<Option<&'a Entry>> {
+        let is_lost = |entry: &&Entry| entry.start != 0 && !self.claimed.contains(&entry.id);
+        let same_node = self.ledger.with_node(file.stamp.node);
+        if let Some(entry) = same_node.filter(is_lost).or(self.entry_named(file).filter(is_lost)) {
+            return Ok(Some(entry));
+        }
+        match self.ledger.at_path(uncompressed_name(&file.key)).filter(is_lost) {
+            Some(entry) if self.lister.stamp_at(&entry.path)?.is_none() => Ok(Some(entry)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether to pass over a file that has taken the place of one that cannot be found.
     /// `None` if it is too early to say.
-    fn judge_replacement(&self, file: &Found, entry: &Entry) -> Result<Option<bool>> {
+    fn judge_replacement(&mut self, file: &Found, entry: &Entry) -> Result<Option<bool>> {
         let options = &self.shared.options;
+        if self.purpose == Purpose::Forget {
+            self.matches.rewritten.push(entry.id);
+            return Ok(None);
+        }
         if file.stamp.size == 0 {
             return Ok(None);
         }
-        if matches!(file.location, Location::Disk(_))
-            && file.stamp.node != entry.stamp.node
-            && entry.last_line != 0
-        {
+        // Where a file system keeps no time of birth, a new file can have an old one's node.
+        let is_in_place = file.key == entry.path && file.stamp.node == entry.stamp.node;
+        if !is_in_place && entry.last_line != 0 {
             match self.tolerate(file, shares_rows(file, entry, options))? {
                 Some(true) => {}
                 Some(false) => {
-                    let notice = "this is another file than the one that was read under this name, so all of it is read";
-                    self.shared.notices.give_about(Some(&file.name), notice.into());
+                    self.notice(file, "this is another file than the one that was read under this name, so all of it is read");
                     return Ok(Some(false));
                 }
                 None => return Ok(None),
@@ -260,17 +451,15 @@ impl<'a> Matcher<'a> {
                     .give(format!("{} has been rewritten, and is skipped", file.name));
                 Ok(Some(true))
             }
-            OnChangedFile::Fail => Err(changed(file, "has been rewritten since it was read")),
+            OnChangedFile::Fail => Err(Error::conflict(format!(
+                "{} has been rewritten since it was read",
+                file.name
+            ))
+            .with_help(
+                "give this file alone with --mode overwrite-partitions to replace the partitions \
+                     that it has rows in; or --mode overwrite to delete all parts and read all the \
+                     input afresh; or --on-changed-file skip to pass over it",
+            )),
         }
     }
-}
-
-fn file_name(key: &str) -> &str {
-    key.rsplit(['/', '\\']).next().unwrap_or(key)
-}
-
-fn changed(file: &Found, what: &str) -> Error {
-    Error::conflict(format!("{} {what}", file.name)).with_help(
-        "give --mode overwrite to read all the input afresh, or --on-changed-file skip to pass over it",
-    )
 }

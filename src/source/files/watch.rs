@@ -13,6 +13,14 @@ const IDLE_SHARE: u32 = 250;
 /// The same, when it is known that a folder has changed.
 const BUSY_SHARE: u32 = 5;
 
+/// A name in a folder that has been written to or made.
+pub(super) struct Change {
+    pub folder: Folder,
+    pub name: OsString,
+    /// Whether the last thing that happened is that a file was renamed to it.
+    pub is_rename: bool,
+}
+
 pub(super) struct Watcher {
     events: Option<events::Events>,
     /// Whether some folder is not covered by events.
@@ -47,6 +55,10 @@ impl Watcher {
         listed
     }
 
+    pub fn ask_for_listing(&mut self) {
+        self.must_list = true;
+    }
+
     pub fn is_listing_due(&self, is_remote: bool) -> bool {
         let millis = Duration::from_millis;
         let pause = match (self.must_list, self.is_blind) {
@@ -60,7 +72,7 @@ impl Watcher {
     }
 
     /// The files that have changed since the last call.
-    pub fn changed(&mut self) -> Vec<(Folder, OsString)> {
+    pub fn changed(&mut self) -> Vec<Change> {
         let Some(events) = &mut self.events else { return Vec::new() };
         let (files, is_all) = events.read();
         self.must_list |= !is_all;
@@ -70,15 +82,15 @@ impl Watcher {
 
 #[cfg(target_os = "linux")]
 mod events {
-    use std::collections::{BTreeSet, HashMap};
-    use std::ffi::{OsStr, OsString};
+    use std::collections::{BTreeMap, HashMap};
+    use std::ffi::OsStr;
     use std::mem::MaybeUninit;
     use std::os::fd::OwnedFd;
     use std::os::unix::ffi::OsStrExt;
 
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-    use super::Folder;
+    use super::{Change, Folder};
 
     pub struct Events {
         inotify: OwnedFd,
@@ -103,29 +115,33 @@ mod events {
         }
 
         /// The files that changed, and whether that is all that happened.
-        pub fn read(&mut self) -> (Vec<(Folder, OsString)>, bool) {
+        pub fn read(&mut self) -> (Vec<Change>, bool) {
             let mut buffer = [MaybeUninit::uninit(); 8192];
             let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
-            let (mut names, mut is_all) = (BTreeSet::new(), true);
+            let (mut names, mut is_all) = (BTreeMap::new(), true);
             // A busy writer must not keep this loop going.
             for count in 0.. {
                 let Ok(event) = reader.next() else { break };
                 match event.file_name().filter(|_| !event.events().contains(ReadFlags::ISDIR)) {
-                    Some(name) => drop(
-                        names.insert((OsStr::from_bytes(name.to_bytes()).to_owned(), event.wd())),
-                    ),
+                    Some(name) => {
+                        let name = OsStr::from_bytes(name.to_bytes()).to_owned();
+                        names.insert(
+                            (name, event.wd()),
+                            event.events().contains(ReadFlags::MOVED_TO),
+                        );
+                    }
                     None => is_all = false,
                 }
                 if count > 4096 && reader.is_buffer_empty() {
                     break;
                 }
             }
-            let files = names.iter().flat_map(|(name, watch)| {
-                self.folders
-                    .get(watch)
-                    .into_iter()
-                    .flatten()
-                    .map(|folder| (folder.clone(), name.clone()))
+            let files = names.iter().flat_map(|((name, watch), &is_rename)| {
+                self.folders.get(watch).into_iter().flatten().map(move |folder| Change {
+                    folder: folder.clone(),
+                    name: name.clone(),
+                    is_rename,
+                })
             });
             (files.collect(), is_all)
         }
@@ -134,7 +150,7 @@ mod events {
 
 #[cfg(not(target_os = "linux"))]
 mod events {
-    use super::{Folder, OsString};
+    use super::{Change, Folder};
 
     pub enum Events {}
 
@@ -149,7 +165,7 @@ mod events {
             match *self {}
         }
 
-        pub fn read(&mut self) -> (Vec<(Folder, OsString)>, bool) {
+        pub fn read(&mut self) -> (Vec<Change>, bool) {
             match *self {}
         }
     }

@@ -1,10 +1,12 @@
 //! librdkafka: its settings, its errors, and the questions that we ask of brokers.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdkafka::bindings::rd_kafka_get_watermark_offsets;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
@@ -66,7 +68,16 @@ impl Cluster {
 
     /// A new client. It connects when it is first asked something.
     pub fn client(self: &Arc<Self>) -> Result<Client> {
-        match self.config.create_with_context(Context::default()) {
+        self.client_of(&self.config)
+    }
+
+    /// A client for which a partition ends at its high watermark, past any open transaction.
+    pub fn uncommitted_client(self: &Arc<Self>) -> Result<Client> {
+        self.client_of(self.config.clone().set("isolation.level", "read_uncommitted"))
+    }
+
+    fn client_of(self: &Arc<Self>, config: &ClientConfig) -> Result<Client> {
+        match config.create_with_context(Context::default()) {
             Ok(consumer) => Ok(Client { consumer, cluster: self.clone() }),
             Err(error) => Err(Error::bad_config(self.hide_secrets(error.to_string()))
                 .with_help("check the values given with --kafka-option")),
@@ -152,6 +163,17 @@ impl Client {
         self.offsets(topic, partitions, at, |list| {
             self.consumer.offsets_for_times(list, REQUEST_TIMEOUT)
         })
+    }
+
+    /// A partition's high watermark, as the broker that it is read from gave it with the last fetch.
+    #[allow(unsafe_code)]
+    pub fn fetched_high_watermark(&self, topic: &CStr, partition: i32) -> Option<i64> {
+        let (client, mut low, mut high) = (self.consumer.client().native_ptr(), -1, -1);
+        // SAFETY: the client lives as long as `self`, and the call keeps none of the pointers.
+        unsafe {
+            rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition, &mut low, &mut high)
+        };
+        (high >= 0).then_some(high)
     }
 
     /// The offsets that the consumer group has.

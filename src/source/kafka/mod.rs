@@ -27,7 +27,7 @@ pub use self::options::{KafkaOptions, KafkaShare, KafkaStart, OnOffsetGap};
 use self::topic::Topic;
 use self::watcher::{Extent, Watcher};
 use super::{Backlog, Next, Progress, Source};
-use crate::checkpoint::State;
+use crate::checkpoint::{Share, State};
 use crate::decode::{InputOptions, MessageDecoder};
 use crate::{Error, Result};
 
@@ -71,6 +71,8 @@ pub struct KafkaSource {
     decoder: MessageDecoder,
     schema: SchemaRef,
     position: Position,
+    /// What another kind of source has saved for the same job.
+    foreign: State,
     topics: Vec<Topic>,
     watcher: Option<Watcher>,
     group: Option<Group>,
@@ -99,6 +101,7 @@ impl KafkaSource {
             decoder: MessageDecoder::new(&input, None)?,
             schema: Arc::new(Schema::empty()),
             position: Position::new(options.kafka_share),
+            foreign: State::new(),
             input,
             options,
             topics: Vec::new(),
@@ -147,7 +150,10 @@ impl KafkaSource {
             }
         }
         let mut topic = Topic::new(name, self.cluster.client()?, self.options.until_end);
-        topic.extend(&starts, &extent.ends)?;
+        let partitions = Vec::from_iter(extent.ends.keys().copied());
+        let highs =
+            self.cluster.uncommitted_client()?.offsets_at(name, &partitions, Offset::End)?;
+        topic.extend(&starts, &extent.ends, &highs)?;
         Ok(topic)
     }
 
@@ -247,6 +253,7 @@ impl Source for KafkaSource {
         self.close();
         let share = self.options.kafka_share;
         let position = Position::read(saved)?;
+        self.foreign = super::without_keys(saved, POSITION);
         let is_new = position.is_none();
         self.position = position.unwrap_or(Position::new(share));
         if self.position.share != share {
@@ -286,7 +293,7 @@ impl Source for KafkaSource {
                 if topic.has_shrunk(&extent.ends) {
                     return Err(lost_offset(topic));
                 }
-                topic.extend(&extent.starts, &extent.ends)?;
+                topic.extend(&extent.starts, &extent.ends, &extent.ends)?;
             }
         }
         if let Some(next) = self.hand_out()? {
@@ -312,7 +319,14 @@ impl Source for KafkaSource {
             self.position.offsets.insert(topic.name.to_string(), offsets.collect());
         }
         let position = serde_json::to_vec(&self.position).expect("names and numbers serialise");
-        Ok(State::from([(POSITION.into(), position.into()), (COLUMNS.into(), self.decoder.save())]))
+        let mut state = self.foreign.clone();
+        state.extend([(POSITION.into(), position.into()), (COLUMNS.into(), self.decoder.save())]);
+        Ok(state)
+    }
+
+    fn share(&self) -> Option<Share> {
+        let KafkaShare { number, of } = self.options.kafka_share;
+        (of > 1).then(|| Share { input: self.names.join(","), number, of })
     }
 
     fn metadata_columns(&self) -> Vec<String> {
@@ -326,7 +340,7 @@ impl Source for KafkaSource {
 
     fn backlog(&self) -> Backlog {
         let knows_ends = self.knows_ends();
-        let behind = self.partitions().filter(|(.., p)| p.is_behind() || !knows_ends);
+        let behind = self.partitions().filter(|(.., p)| p.holds_watermark() || !knows_ends);
         Backlog { splits: behind.map(|(topic, id, _)| chunk::split(&topic.name, id)).collect() }
     }
 

@@ -105,8 +105,8 @@ impl FromStr for KafkaStart {
 /// One of several processes' share of each topic's partitions. It reads from text like `2/4`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KafkaShare {
-    number: u16,
-    of: u16,
+    pub(super) number: u16,
+    pub(super) of: u16,
 }
 
 impl KafkaShare {

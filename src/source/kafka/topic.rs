@@ -4,6 +4,7 @@
 //! end of a partition belongs to.
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::{Error, Result};
 const FETCH_BYTES: usize = 1 << 20;
 /// What a record counts for besides its value and its key.
 const RECORD_BYTES: usize = 32;
+const SEEK_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLACED: &str = "the topic was created again or truncated, or this is another cluster";
 
 pub(super) struct Partition {
@@ -27,8 +29,13 @@ pub(super) struct Partition {
     pub next: i64,
     /// Where the partition ended when the brokers were last asked, or where to stop.
     pub end: i64,
-    /// Where it ended before the first fetch.
+    /// Its high watermark, which lies past `end` while a transaction is open.
+    high: i64,
+    /// Both before the first fetch.
     first_end: i64,
+    first_high: i64,
+    /// Whether a broker that had all of that has been asked again for the records before `first_end`.
+    has_asked_again: bool,
     /// What has been fetched and not handed out, and the offset after it.
     pub records: Records,
     fetched: i64,
@@ -37,6 +44,11 @@ pub(super) struct Partition {
 impl Partition {
     pub fn is_behind(&self) -> bool {
         self.next < self.end.max(self.fetched)
+    }
+
+    /// Whether it has records that have not been read, also ones that are not committed yet.
+    pub fn holds_watermark(&self) -> bool {
+        self.is_behind() || self.next < self.high
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -57,22 +69,34 @@ pub(super) struct Topic {
     pub has_more: bool,
     until_end: bool,
     client: Client,
+    c_name: CString,
 }
 
 impl Topic {
     pub fn new(name: &str, client: Client, until_end: bool) -> Self {
-        Self { name: name.into(), partitions: BTreeMap::new(), has_more: false, until_end, client }
+        let (c_name, partitions) = (CString::new(name).unwrap_or_default(), BTreeMap::new());
+        Self { name: name.into(), partitions, has_more: false, until_end, client, c_name }
     }
 
     /// Notes new ends, and starts to read the partitions that are new, at `starts`.
-    pub fn extend(&mut self, starts: &Offsets, ends: &Offsets) -> Result<()> {
+    pub fn extend(&mut self, starts: &Offsets, ends: &Offsets, highs: &Offsets) -> Result<()> {
         let mut added = Vec::new();
         for ((&id, &next), &end) in starts.iter().zip(ends.values()) {
+            let high = highs.get(&id).copied().unwrap_or(end);
             let partition = self.partitions.entry(id).or_insert_with(|| {
                 if !self.until_end || next < end {
                     added.push((id, Offset::Offset(next)));
                 }
-                Partition { next, end, first_end: end, records: Records::default(), fetched: next }
+                Partition {
+                    next,
+                    end,
+                    high,
+                    first_end: end,
+                    first_high: high,
+                    has_asked_again: false,
+                    records: Records::default(),
+                    fetched: next,
+                }
             });
             partition.end = end;
         }
@@ -92,15 +116,31 @@ impl Topic {
     /// Takes what librdkafka has, and waits only if that is nothing. False if an offset has gone.
     pub fn fetch(&mut self, mut wait: Duration) -> Result<bool> {
         let consumer = &self.client.consumer;
+        let high_watermark = |id| self.client.fetched_high_watermark(&self.c_name, id);
         let mut bytes = 0;
         while bytes < FETCH_BYTES {
             let record = match consumer.poll(std::mem::take(&mut wait)) {
                 None => break,
                 Some(Ok(record)) => record,
                 Some(Err(KafkaError::PartitionEOF(id))) => {
-                    // Compaction may have left no record just before the end.
-                    if let Some(partition) = self.partitions.get_mut(&id) {
-                        partition.fetched = partition.fetched.max(partition.first_end);
+                    // Compaction may have left no record just before the end. But a follower that
+                    // lags ends early too, and may have caught up since this event. So the gap is
+                    // believed only of a broker that was up to date before it was asked.
+                    if let Some(partition) = self.partitions.get_mut(&id)
+                        && partition.fetched < partition.first_end
+                        && high_watermark(id) >= Some(partition.first_high)
+                    {
+                        if std::mem::replace(&mut partition.has_asked_again, true) {
+                            partition.fetched = partition.first_end;
+                        } else {
+                            let again = consumer.seek(
+                                &self.name,
+                                id,
+                                Offset::Offset(partition.fetched),
+                                SEEK_TIMEOUT,
+                            );
+                            again.map_err(|error| self.client.explain(&self.name, &error))?;
+                        }
                     }
                     continue;
                 }
@@ -120,6 +160,9 @@ impl Topic {
             }
         }
         self.has_more = bytes >= FETCH_BYTES;
+        for (id, partition) in self.partitions.iter_mut().filter(|_| !self.until_end) {
+            partition.high = high_watermark(*id).unwrap_or(partition.high);
+        }
         if !self.has_more && self.partitions.values().any(|p| p.fetched < p.end) {
             self.pass_markers();
         }

@@ -227,6 +227,17 @@ pub(super) fn azure(
     Ok(Discreet::wrap(store.map_err(refused)?, secrets))
 }
 
+/// `container@account.dfs.core.windows.net`, also where only the settings name the account.
+pub(super) fn azure_authority(authority: &str, settings: &[Setting]) -> String {
+    if authority.contains('@') {
+        return authority.replace(".blob.", ".dfs.");
+    }
+    match azure_config(settings, &environment()).get(AzureKey::AccountName) {
+        Some(account) => format!("{authority}@{account}.dfs.core.windows.net"),
+        None => authority.into(),
+    }
+}
+
 /// Also takes the variables of Azure's own tools, which `object_store` does not know.
 fn azure_config(settings: &[Setting], environment: &Environment) -> Config<AzureKey> {
     use AzureKey::*;

@@ -1,6 +1,6 @@
 //! HDFS, with the durability and the errors that the commit protocol needs.
 //!
-//! `hdfs-native-object-store` does the reading. Its writes are never synced to the DataNodes' disks,
+//! `hdfs-native-object-store` does the listing. Its writes are never synced to the DataNodes' disks,
 //! its writers of one name share temporary names, and it waits for a stalled server for ever.
 
 use std::fmt;
@@ -14,15 +14,18 @@ use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use hdfs_native_object_store::HdfsObjectStore;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error as StoreError, GetOptions, GetResult, ListResult, MultipartUpload,
-    ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
-    RenameOptions, RenameTargetMode, Result,
+    CopyOptions, Error as StoreError, GetOptions, GetResult, GetResultPayload, ListResult,
+    MultipartUpload, ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult, RenameOptions, RenameTargetMode, Result,
 };
 
 use crate::Error;
 use crate::options::Setting;
+use crate::store::OpenForWriting;
 
-const DEFAULT_PORT: u16 = 8020;
+pub(super) const DEFAULT_PORT: u16 = 8020;
+/// Block sizes are multiples of this.
+const SMALLEST_BLOCK: u64 = 1 << 20;
 /// How long a call, or the writing of [`SYNC_BYTES`], may take.
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// A sync covers only the block being written. This divides the usual block sizes, so one comes at
@@ -151,7 +154,33 @@ impl ObjectStore for Hdfs {
     }
 
     async fn get_opts(&self, path: &Path, how: GetOptions) -> Result<GetResult> {
-        bounded(self.reader.get_opts(path, how)).await
+        let file = format!("/{path}");
+        let head = GetOptions { head: true, ..how.clone() };
+        let mut found = bounded(self.reader.get_opts(path, head)).await?;
+        let reader = call(&file, self.client.read(&file)).await?;
+        // The client cannot read the block that is being written, and panics if it is asked to.
+        let (size, readable) = (found.meta.size, reader.file_length() as u64);
+        if how.head {
+            if readable < size {
+                found.extensions.insert(OpenForWriting::Yes);
+            } else if size > 0 && size.is_multiple_of(SMALLEST_BLOCK) {
+                found.extensions.insert(OpenForWriting::Possibly);
+            }
+            return Ok(found);
+        }
+        let range = how.range.map_or(Ok(0..size), |range| range.as_range(size));
+        let range = range.map_err(|error| carry(Error::unavailable(error.to_string())))?;
+        if range.end > readable {
+            return Err(carry(Error::unavailable("another program is writing it")));
+        }
+        let pieces =
+            reader.read_range_stream(range.start as usize, (range.end - range.start) as usize);
+        let pieces = pieces.map(move |piece| piece.map_err(|error| convert(&file, &error)));
+        Ok(GetResult {
+            payload: GetResultPayload::Stream(all_bounded(pieces.boxed())),
+            range,
+            ..found
+        })
     }
 
     fn delete_stream(

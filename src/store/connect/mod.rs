@@ -30,6 +30,28 @@ pub(crate) fn connect(url: &str, settings: &[Setting]) -> Result<(Arc<dyn Object
     Ok((client(&scheme, authority, settings)?, path?))
 }
 
+/// One spelling for all the URLs of a location, such as `s3://` and `s3a://`. It has no password.
+#[cfg_attr(not(feature = "cloud"), allow(unused_variables))]
+pub(crate) fn canonical_url(url: &str, settings: &[Setting]) -> String {
+    let url = super::without_password(url);
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let (scheme, path) = (scheme.to_lowercase(), path.trim_start_matches('/'));
+    let store = match &*scheme {
+        "s3" | "s3a" => format!("s3://{authority}"),
+        "gs" | "gcs" => format!("gs://{authority}"),
+        #[cfg(feature = "cloud")]
+        "az" | "abfs" | "abfss" => format!("az://{}", cloud::azure_authority(authority, settings)),
+        #[cfg(feature = "hdfs")]
+        "hdfs" => {
+            let host = authority.strip_suffix(&format!(":{}", hdfs::DEFAULT_PORT));
+            format!("hdfs://{}", host.unwrap_or(authority))
+        }
+        _ => format!("{scheme}://{authority}"),
+    };
+    super::join(&store, path)
+}
+
 #[cfg_attr(not(any(feature = "cloud", feature = "hdfs")), allow(unused_variables))]
 fn client(scheme: &str, authority: &str, settings: &[Setting]) -> Result<Arc<dyn ObjectStore>> {
     match scheme {
@@ -116,6 +138,27 @@ mod tests {
             let error = check(&text.parse().unwrap()).unwrap_err();
             assert!(!error.to_string().contains("hunter2"), "{error}");
         }
+    }
+
+    #[cfg(all(feature = "cloud", feature = "hdfs"))]
+    #[test]
+    fn the_spellings_of_a_location_are_one() {
+        let settings = ["account_name=acme".parse().unwrap()];
+        for spellings in [
+            ["s3://b/d", "S3A://b/d/", "s3://b//d"],
+            ["gs://b/d", "gcs://b/d", "GS://b/d/"],
+            [
+                "az://b/d",
+                "abfss://b@acme.dfs.core.windows.net/d",
+                "az://b@acme.blob.core.windows.net/d",
+            ],
+            ["hdfs://host/d", "hdfs://host:8020/d", "hdfs://host:8020/d/"],
+        ] {
+            let [first, second, third] = spellings.map(|url| canonical_url(url, &settings));
+            assert_eq!([&first, &first], [&second, &third]);
+        }
+        let other = canonical_url("abfs://b@other.dfs.core.windows.net/d", &settings);
+        assert_ne!(other, canonical_url("az://b/d", &settings));
     }
 
     #[cfg(feature = "cloud")]

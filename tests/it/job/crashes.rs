@@ -1,4 +1,4 @@
-//! Jobs with state on the simulated store: after any crashes, the output is an undisturbed run's.
+//! Jobs with state on the simulated bucket: after any crashes, the output is an undisturbed run's.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use partwise::job::Job;
 use partwise::sink::FileSink;
 
 use super::{Event, Pairs, Topic, clock, events, job_options, sink_options};
-use crate::sink::sim::{Fault, Kind, Process, Sim};
+use crate::sink::sim::{Fault, Process, Sim};
+use crate::support::{is_part, seeds};
 
 const TOTALS: &str =
     "SELECT ts, k, sum(v) OVER (PARTITION BY k ROWS UNBOUNDED PRECEDING) FROM input";
@@ -30,9 +31,9 @@ struct World {
 }
 
 impl World {
-    fn new(kind: Kind, options: Pairs<'static>) -> Self {
+    fn new(options: Pairs<'static>) -> Self {
         let all = events(&mut fastrand::Rng::with_seed(5), 3 * EPOCH_ROWS, 40);
-        Self { sim: Sim::new(kind), topic: Topic::default(), all, options }
+        Self { sim: Sim::default(), topic: Topic::default(), all, options }
     }
 
     /// Returns `None` if the process crashed.
@@ -73,8 +74,9 @@ impl World {
         let text = |bytes: &bytes::Bytes| {
             str::from_utf8(bytes).unwrap().lines().map(String::from).collect::<Vec<_>>()
         };
-        let mut lines: Vec<_> = self.sim.parts().values().flat_map(text).collect();
         let files = self.sim.files();
+        let parts = files.iter().filter(|(name, _)| is_part(name));
+        let mut lines: Vec<_> = parts.flat_map(|(_, bytes)| text(bytes)).collect();
         let rejects = files
             .iter()
             .filter(|(name, _)| name.contains("/rejected/"))
@@ -93,13 +95,13 @@ impl World {
         );
         self.run(&self.sim.process(Fault::None), 0).await.unwrap().unwrap();
         assert_eq!(self.lines(), expected, "{label}");
-        assert_eq!(self.sim.staged(), [""; 0], "{label}");
+        assert!(!self.sim.files().keys().any(|name| name.contains("/staging/")), "{label}");
     }
 }
 
 /// The output of an undisturbed run, and how many crash points it has.
-async fn undisturbed(kind: Kind, options: Pairs<'static>) -> (Vec<String>, u64) {
-    let world = World::new(kind, options);
+async fn undisturbed(options: Pairs<'static>) -> (Vec<String>, u64) {
+    let world = World::new(options);
     let process = world.sim.process(Fault::None);
     world.run(&process, 0).await.unwrap().unwrap();
     assert!(world.lines().len() >= 10);
@@ -108,13 +110,13 @@ async fn undisturbed(kind: Kind, options: Pairs<'static>) -> (Vec<String>, u64) 
 
 /// `PARTWISE_SEEDS` sets how many histories each job gets.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn row_parts_totals_and_windows_come_through_crashes_power_cuts_and_lost_answers() {
-    let histories = std::env::var("PARTWISE_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
+async fn row_parts_totals_and_windows_come_through_crashes_and_lost_answers() {
+    let histories = seeds(10).end;
     for (number, options) in JOBS.into_iter().enumerate() {
-        let (expected, points) = undisturbed(Kind::Disk, options).await;
+        let (expected, points) = undisturbed(options).await;
         for seed in 0..histories {
             let mut random = fastrand::Rng::with_seed(seed * 4 + number as u64);
-            let world = World::new([Kind::Disk, Kind::Bucket][seed as usize % 2], options);
+            let world = World::new(options);
             // The first faults are spread evenly over the run, and the later ones also hit recovery.
             for point in [1 + seed * points / histories, random.u64(1..points / 2)] {
                 let fault =
@@ -122,9 +124,6 @@ async fn row_parts_totals_and_windows_come_through_crashes_power_cuts_and_lost_a
                 if let Some(Err(error)) = world.run(&world.sim.process(fault), random.u64(..)).await
                 {
                     assert!(error.is_passing(), "job {number}, seed {seed}: {error}");
-                }
-                if random.bool() {
-                    world.sim.lose_power(|| random.bool());
                 }
             }
             world.finish(&expected, &format!("job {number}, seed {seed}")).await;

@@ -1,11 +1,16 @@
 //! The sink by itself, with no DataFusion.
 
 mod crashes;
+#[cfg(target_os = "linux")]
+pub mod disk;
 mod formats;
 mod life_cycle;
 mod modes;
 mod partitions;
+#[cfg(target_os = "linux")]
+mod power_loss;
 pub mod sim;
+mod workload;
 
 use std::path::Path;
 use std::sync::Arc;

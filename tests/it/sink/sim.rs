@@ -1,8 +1,8 @@
-//! A simulated store whose processes crash, stall and lose answers at chosen points.
+//! A simulated bucket whose processes crash, stall and lose answers at chosen points.
 //!
-//! Every request is a point, and a write is two: before it takes effect, and after.
+//! Every request is a point, and a write is two: before it takes effect, and after. Every write
+//! is durable, and a rename is a copy and then a delete.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -14,20 +14,14 @@ use partwise::object_store::memory::InMemory;
 use partwise::object_store::path::Path;
 use partwise::object_store::{
     self, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
+    ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult,
 };
-use partwise::store::{Store, WriteCache};
+use partwise::store::Store;
 use tokio::sync::watch;
 
-const ROOT: &str = "out";
+use crate::support::Files;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// Renames are atomic, and what is not synced may be lost with the power.
-    Disk,
-    /// Every write is durable, and a rename is a copy and then a delete.
-    Bucket,
-}
+const ROOT: &str = "out";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -38,81 +32,11 @@ pub enum Fault {
     Fail(u64),
 }
 
-/// A change of names that is durable once these directories have been synced.
-#[derive(Debug)]
-struct Change {
-    unlink: Option<String>,
-    link: Option<(String, usize)>,
-    unsynced: BTreeSet<String>,
-}
-
-#[derive(Debug, Default)]
-struct Files {
-    /// Each file's content, and whether that is synced.
-    contents: Vec<(Bytes, bool)>,
-    live: BTreeMap<String, usize>,
-    durable: BTreeMap<String, usize>,
-    changes: Vec<Change>,
-    /// The live files again, for reading.
-    view: Arc<InMemory>,
-}
-
-fn parent(name: &str) -> &str {
-    name.rsplit_once('/').map_or("", |(parent, _)| parent)
-}
-
-fn apply(names: &mut BTreeMap<String, usize>, change: &Change) {
-    change.unlink.iter().for_each(|name| _ = names.remove(name));
-    names.extend(change.link.clone());
-}
-
-impl Files {
-    fn change(&mut self, unlink: Option<&Path>, link: Option<(&Path, usize)>, is_durable: bool) {
-        let name = link.map(|(name, _)| name).or(unlink).unwrap().to_string();
-        let mut unsynced = BTreeSet::from([parent(&name).to_owned()]);
-        // A new partition directory is itself a name, in the directory above it.
-        let mut directory = parent(&name);
-        while link.is_some() && !name.contains("_partwise") && directory != ROOT {
-            if !self.durable.keys().any(|name| name.starts_with(&format!("{directory}/"))) {
-                unsynced.insert(parent(directory).into());
-            }
-            directory = parent(directory);
-        }
-        if let Some(name) = unlink {
-            self.view.delete(name).now_or_never();
-        }
-        if let Some((name, file)) = link {
-            self.view.put(name, self.contents[file].0.clone().into()).now_or_never();
-        }
-        let link = link.map(|(name, file)| (name.to_string(), file));
-        let change = Change { unlink: unlink.map(Path::to_string), link, unsynced };
-        apply(&mut self.live, &change);
-        if is_durable { apply(&mut self.durable, &change) } else { self.changes.push(change) }
-    }
-
-    fn sync(&mut self, path: &str) {
-        if let Some(file) = self.live.get(path) {
-            self.contents[*file].1 = true;
-        }
-        self.changes.iter_mut().for_each(|change| _ = change.unsynced.remove(path));
-        for change in self.changes.extract_if(.., |change| change.unsynced.is_empty()) {
-            apply(&mut self.durable, &change);
-        }
-    }
-}
-
-/// One simulated disk or bucket.
-#[derive(Debug, Clone)]
-pub struct Sim {
-    kind: Kind,
-    files: Arc<Mutex<Files>>,
-}
+/// One simulated bucket.
+#[derive(Debug, Clone, Default)]
+pub struct Sim(Arc<InMemory>);
 
 impl Sim {
-    pub fn new(kind: Kind) -> Self {
-        Self { kind, files: Arc::default() }
-    }
-
     pub fn process(&self, fault: Fault) -> Process {
         let state = ProcessState {
             sim: self.clone(),
@@ -123,43 +47,29 @@ impl Sim {
         Process(Arc::new(state))
     }
 
-    /// Keeps each change that was not synced, or drops it, as `keep` says.
-    pub fn lose_power(&self, mut keep: impl FnMut() -> bool) {
-        let files = &mut *self.files.lock().unwrap();
-        for change in std::mem::take(&mut files.changes).iter().filter(|_| keep()) {
-            apply(&mut files.durable, change);
-        }
-        (files.live, files.view) = (files.durable.clone(), Arc::default());
-        for (name, file) in &files.live {
-            let (content, is_synced) = &mut files.contents[*file];
-            if !std::mem::replace(is_synced, true) && !keep() {
-                content.truncate(content.len() / 2);
-            }
-            files.view.put(&Path::parse(name).unwrap(), content.clone().into()).now_or_never();
-        }
-    }
-
     /// Every file of the output, by its relative name.
-    pub fn files(&self) -> BTreeMap<String, Bytes> {
-        let files = self.files.lock().unwrap();
-        let relative = |name: &String| name[ROOT.len() + 1..].to_owned();
-        files
-            .live
-            .iter()
-            .map(|(name, file)| (relative(name), files.contents[*file].0.clone()))
-            .collect()
+    pub fn files(&self) -> Files {
+        let objects: Vec<_> = at_once(self.0.list(None).collect());
+        let file = |object: object_store::Result<ObjectMeta>| {
+            let path = object.unwrap().location;
+            let content = at_once(async { self.0.get(&path).await?.bytes().await });
+            Some((path.as_ref()[ROOT.len() + 1..].to_owned(), content.ok()?))
+        };
+        objects.into_iter().filter_map(file).collect()
     }
 
-    /// The files that a reader sees.
-    pub fn parts(&self) -> BTreeMap<String, Bytes> {
-        let mut files = self.files();
-        files.retain(|name, _| !name.split('/').any(|name| name.starts_with(['.', '_'])));
-        files
+    /// Writes or deletes a file behind the jobs' backs.
+    pub fn set(&self, name: &str, content: Option<Bytes>) {
+        let path = Path::parse(format!("{ROOT}/{name}")).unwrap();
+        match content {
+            Some(content) => drop(at_once(self.0.put(&path, content.into())).unwrap()),
+            None => at_once(self.0.delete(&path)).unwrap(),
+        }
     }
+}
 
-    pub fn staged(&self) -> Vec<String> {
-        self.files().into_keys().filter(|name| name.contains("/staging/")).collect()
-    }
+fn at_once<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().expect("a store in memory never waits")
 }
 
 #[derive(Debug)]
@@ -176,12 +86,11 @@ pub struct Process(Arc<ProcessState>);
 
 impl Process {
     pub fn store(&self) -> Store {
-        let handle = |is_durable| Handle { process: self.clone(), is_durable };
-        let store = Store::new(Arc::new(handle(true)), Path::from(ROOT));
-        match self.0.sim.kind {
-            Kind::Disk => store.with_write_cache(Arc::new(handle(false))),
-            Kind::Bucket => store,
-        }
+        Store::new(Arc::new(self.clone()), Path::from(ROOT))
+    }
+
+    pub fn sim(&self) -> &Sim {
+        &self.0.sim
     }
 
     /// The points that it has passed.
@@ -219,84 +128,35 @@ impl Process {
         }
     }
 
-    async fn read(&self) -> object_store::Result<Arc<InMemory>> {
-        self.point().await?;
-        Ok(self.0.sim.files.lock().unwrap().view.clone())
-    }
-
-    async fn write(
+    async fn write<T>(
         &self,
-        change: impl FnOnce(&mut Files) -> object_store::Result<()>,
-    ) -> object_store::Result<()> {
+        change: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
         self.point().await?;
-        change(&mut self.0.sim.files.lock().unwrap())?;
-        self.point().await
+        let done = change.await?;
+        self.point().await.map(|()| done)
+    }
+
+    fn objects(&self) -> &InMemory {
+        &self.0.sim.0
     }
 }
 
-#[derive(Debug, Clone)]
-struct Handle {
-    process: Process,
-    is_durable: bool,
-}
-
-impl fmt::Display for Handle {
+impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("sim:")
     }
 }
 
-impl Handle {
-    async fn link(&self, from: &Path, to: &Path, unlinks: bool) -> object_store::Result<()> {
-        let link = |files: &mut Files| {
-            let missing = || object_store::Error::NotFound {
-                path: from.to_string(),
-                source: "no such file".into(),
-            };
-            let file = *files.live.get(from.as_ref()).ok_or_else(missing)?;
-            files.change(unlinks.then_some(from), Some((to, file)), self.is_durable);
-            Ok(())
-        };
-        self.process.write(link).await
-    }
-}
-
 #[async_trait]
-impl WriteCache for Handle {
-    fn objects(&self) -> &dyn ObjectStore {
-        self
-    }
-
-    async fn sync(&self, path: &Path) -> partwise::Result<()> {
-        let sync = |files: &mut Files| {
-            files.sync(path.as_ref());
-            Ok(())
-        };
-        Ok(self.process.write(sync).await?)
-    }
-}
-
-#[async_trait]
-impl ObjectStore for Handle {
+impl ObjectStore for Process {
     async fn put_opts(
         &self,
         path: &Path,
         payload: PutPayload,
         options: PutOptions,
     ) -> object_store::Result<PutResult> {
-        let put = |files: &mut Files| {
-            if options.mode == PutMode::Create && files.live.contains_key(path.as_ref()) {
-                return Err(object_store::Error::AlreadyExists {
-                    path: path.to_string(),
-                    source: "taken".into(),
-                });
-            }
-            files.contents.push((payload.into(), self.is_durable));
-            files.change(None, Some((path, files.contents.len() - 1)), self.is_durable);
-            Ok(())
-        };
-        self.process.write(put).await?;
-        Ok(PutResult { e_tag: None, version: None, extensions: Default::default() })
+        self.write(self.objects().put_opts(path, payload, options)).await
     }
 
     async fn put_multipart_opts(
@@ -308,33 +168,30 @@ impl ObjectStore for Handle {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> object_store::Result<GetResult> {
-        self.process.read().await?.get_opts(path, options).await
+        self.point().await?;
+        self.objects().get_opts(path, options).await
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, object_store::Result<Path>>,
     ) -> BoxStream<'static, object_store::Result<Path>> {
-        let handle = self.clone();
+        let process = self.clone();
         let delete = move |path: object_store::Result<Path>| {
-            let handle = handle.clone();
+            let process = process.clone();
             async move {
                 let path = path?;
-                let unlink = |files: &mut Files| {
-                    files.change(Some(&path), None, handle.is_durable);
-                    Ok(())
-                };
-                handle.process.write(unlink).await.map(|()| path)
+                process.write(process.objects().delete(&path)).await.map(|()| path)
             }
         };
         paths.then(delete).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
-        let (process, prefix) = (self.process.clone(), prefix.cloned());
+        let (process, prefix) = (self.clone(), prefix.cloned());
         let listing = async move {
-            match process.read().await {
-                Ok(view) => view.list(prefix.as_ref()),
+            match process.point().await {
+                Ok(()) => process.objects().list(prefix.as_ref()),
                 Err(error) => stream::iter([Err(error)]).boxed(),
             }
         };
@@ -342,21 +199,16 @@ impl ObjectStore for Handle {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
-        self.process.read().await?.list_with_delimiter(prefix).await
+        self.point().await?;
+        self.objects().list_with_delimiter(prefix).await
     }
 
-    async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> object_store::Result<()> {
-        self.link(from, to, false).await
-    }
-
-    async fn rename_opts(
+    async fn copy_opts(
         &self,
         from: &Path,
         to: &Path,
-        _: RenameOptions,
+        options: CopyOptions,
     ) -> object_store::Result<()> {
-        let is_atomic = self.process.0.sim.kind == Kind::Disk;
-        self.link(from, to, is_atomic).await?;
-        if is_atomic { Ok(()) } else { self.delete(from).await }
+        self.write(self.objects().copy_opts(from, to, options)).await
     }
 }

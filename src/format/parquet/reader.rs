@@ -1,0 +1,85 @@
+//! Reading a finished part back, a bounded number of rows at a time.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as PhysicalType;
+
+use super::schema::reader_options;
+use crate::{Result, fit};
+
+/// One of an output's Parquet parts.
+pub(crate) struct PartReader {
+    file: File,
+    metadata: ArrowReaderMetadata,
+}
+
+impl PartReader {
+    /// INT96 does not say its unit or whether it has a zone, so it is read as `table` has it.
+    pub fn open(file: File, table: &Schema) -> Result<Self> {
+        let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+        let leaves = metadata.parquet_schema().columns();
+        if leaves.iter().any(|leaf| leaf.physical_type() == PhysicalType::INT96) {
+            let schema = Schema::new(with_times_of(metadata.schema().fields(), table.fields()));
+            let options = reader_options(&Arc::new(schema));
+            metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?;
+        }
+        Ok(Self { file, metadata })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    /// Each row group, in pieces if it takes more than about `max_bytes`.
+    pub fn batches(&self, max_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        (0..self.metadata.metadata().num_row_groups()).flat_map(move |index| {
+            let (reader, failure) = match self.row_group(index, max_bytes) {
+                Ok(reader) => (Some(reader), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            reader.into_iter().flatten().map(|batch| Ok(batch?)).chain(failure)
+        })
+    }
+
+    fn row_group(&self, index: usize, max_bytes: usize) -> Result<ParquetRecordBatchReader> {
+        let group = self.metadata.metadata().row_group(index);
+        let values: i64 = group.columns().iter().map(|column| column.num_values()).sum();
+        // A value that is packed into a few bits takes a whole word once it is decoded.
+        let pieces = ((group.total_byte_size() + 8 * values) as usize).div_ceil(max_bytes).max(1);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.file.try_clone()?,
+            self.metadata.clone(),
+        );
+        let rows = (group.num_rows() as usize).div_ceil(pieces).max(1);
+        Ok(builder.with_row_groups(vec![index]).with_batch_size(rows).build()?)
+    }
+}
+
+fn with_times_of(fields: &Fields, table: &Fields) -> Fields {
+    let stored =
+        |field: &FieldRef| fit::position(table, field.name()).map(|at| table[at].data_type());
+    fields.iter().map(|field| with_time_of(field, stored(field))).collect()
+}
+
+fn with_time_of(field: &FieldRef, stored: Option<&DataType>) -> FieldRef {
+    use DataType::*;
+    let data_type = match (field.data_type(), stored) {
+        (Timestamp(..), Some(time @ Timestamp(..))) => time.clone(),
+        // As nanoseconds it would wrap around outside the years 1677 to 2262.
+        (Timestamp(..), _) => Timestamp(TimeUnit::Microsecond, None),
+        (Struct(fields), Some(Struct(stored))) => Struct(with_times_of(fields, stored)),
+        (List(item), Some(List(stored))) => List(with_time_of(item, Some(stored.data_type()))),
+        (Map(entry, is_sorted), Some(Map(stored, _))) => {
+            Map(with_time_of(entry, Some(stored.data_type())), *is_sorted)
+        }
+        (other, _) => other.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
