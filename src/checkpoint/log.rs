@@ -17,13 +17,10 @@ const TRIM_AT: usize = 8;
 #[derive(Debug)]
 pub(crate) struct Log {
     store: Store,
+    directory: &'static str,
     /// The newest entry that was read or written; 0 for an empty log.
     number: u64,
     tries: u32,
-}
-
-fn name(number: u64) -> String {
-    format!("{ENTRIES}/{number:020}")
 }
 
 fn number(file: &str) -> Option<u64> {
@@ -31,20 +28,29 @@ fn number(file: &str) -> Option<u64> {
 }
 
 impl Log {
-    /// The directory that an owner needs.
+    /// The directory of a job's entries.
     pub const DIRECTORY: &str = ENTRIES;
 
-    /// Reads the newest entry of the log in `store`. This takes nothing.
+    fn name(&self, number: u64) -> String {
+        format!("{}/{number:020}", self.directory)
+    }
+
+    /// Reads the newest entry of the log in a directory of `store`. This takes nothing.
     pub async fn read<T: DeserializeOwned>(
         store: &Store,
+        directory: &'static str,
         tolerable_failures: u32,
     ) -> Result<(Self, Option<T>)> {
-        let mut log =
-            Self { store: store.clone(), number: 0, tries: store.tries(tolerable_failures) };
+        let mut log = Self {
+            store: store.clone(),
+            directory,
+            number: 0,
+            tries: store.tries(tolerable_failures),
+        };
         while let Some(&newest) = log.list().await?.0.last() {
             let listed_before = std::mem::replace(&mut log.number, newest) == newest;
-            let place = format!("{store}/{}", name(newest));
-            match store.get(&name(newest)).await? {
+            let place = format!("{store}/{}", log.name(newest));
+            match store.get(&log.name(newest)).await? {
                 Some(bytes) => {
                     return Ok((log, Some(envelope::open(&bytes).map_err(|e| e.context(place))?)));
                 }
@@ -70,7 +76,7 @@ impl Log {
 
     /// The entries' numbers in order, and the temporary files of writes that were cut short.
     async fn list(&self) -> Result<(Vec<u64>, Vec<String>)> {
-        let (files, _) = self.store.list(ENTRIES).await?;
+        let (files, _) = self.store.list(self.directory).await?;
         let mut numbers: Vec<u64> = files.iter().filter_map(|file| number(file)).collect();
         numbers.sort_unstable();
         Ok((numbers, files.into_iter().filter(|file| number(file).is_none()).collect()))
@@ -80,7 +86,7 @@ impl Log {
     pub async fn take(&mut self, entry: &impl Serialize) -> Result<()> {
         self.append(entry).await?;
         // Some look-alikes of S3 accept the condition and ignore it.
-        let (name, bytes) = (name(self.number), envelope::seal(entry));
+        let (name, bytes) = (self.name(self.number), envelope::seal(entry));
         if self.store.local_path().is_none()
             && retry(self.tries, || self.store.create(&name, bytes.clone())).await?
         {
@@ -96,7 +102,7 @@ impl Log {
 
     /// Creates the next entry. When this fails, the entry may exist all the same.
     pub async fn append(&mut self, entry: &impl Serialize) -> Result<()> {
-        let (name, bytes) = (name(self.number + 1), envelope::seal(entry));
+        let (name, bytes) = (self.name(self.number + 1), envelope::seal(entry));
         let ours = retry(self.tries, || self.create(&name, &bytes)).await.map_err(unknown)?;
         if !ours {
             return Err(self.fenced());
@@ -161,7 +167,10 @@ impl Log {
             let of = file.trim_start_matches('.').get(..20).and_then(number);
             of.is_some_and(|number| number <= self.number)
         });
-        let names = old.iter().map(|number| name(*number)).chain(stale.map(|f| join(ENTRIES, f)));
+        let names = old
+            .iter()
+            .map(|number| self.name(*number))
+            .chain(stale.map(|f| join(self.directory, f)));
         self.store.delete(names.collect::<Vec<_>>()).await
     }
 

@@ -43,6 +43,7 @@ impl Job {
         let needs_time = self.sink.as_ref().is_some_and(|sink| sink.needs_time());
         let of_source =
             || self.source.lock().event_time_column().filter(|_| needs_time || windowing.is_some());
+        let is_share = self.source.lock().share().is_some();
         Ok(Request {
             sql: self.options.sql.clone(),
             windowing,
@@ -50,6 +51,7 @@ impl Job {
             zone: sink.time_zone,
             needs_time,
             is_stream: !self.is_bounded,
+            has_partial_keys: !self.options.keys_follow_partitions && is_share,
             clock: self.shared.clock.clone(),
             started: self.started,
             memory: sink.memory,
@@ -114,7 +116,6 @@ impl Job {
         request.input_bytes = self.source.lock().progress().bytes_total;
         let hidden = self.source.lock().metadata_columns();
         let query = request.plan(schema, &hidden).await?;
-        self.check_share(&query)?;
         Ok(Start { state, request, query })
     }
 
@@ -175,18 +176,6 @@ impl Job {
             Some(sink) => sink.saved().await,
             None => Ok(Saved::default()),
         }
-    }
-
-    /// Each share would write its own part of a key's total as if that were all.
-    fn check_share(&self, query: &Query) -> Result<()> {
-        if query.is_row_wise()
-            || self.options.keys_follow_partitions
-            || self.source.lock().share().is_none()
-        {
-            return Ok(());
-        }
-        Err(Error::bad_config("this query aggregates, and a share of the input has only some of a key's rows")
-            .with_help("read all partitions in one job; or, if all rows of a key are in one partition, add --keys-follow-partitions"))
     }
 
     fn check_more_input(&self, query: &Query) -> Result<()> {

@@ -46,6 +46,8 @@ pub(crate) struct Request {
     /// Whether the output is partitioned by time.
     pub needs_time: bool,
     pub is_stream: bool,
+    /// Whether other jobs read some of the rows of the same keys.
+    pub has_partial_keys: bool,
     pub clock: Arc<dyn Clock>,
     /// What `now()` is, unless the input is a stream.
     pub started: Micros,
@@ -64,6 +66,19 @@ impl Request {
 
     /// Plans the query over a source with these columns, the last of which are `hidden` from `*`.
     pub async fn plan(&self, source: &SchemaRef, hidden: &[String]) -> Result<Query> {
+        let query = self.copy_or_compile(source, hidden).await?;
+        if self.has_partial_keys && !query.is_row_wise() {
+            let message = "this query aggregates, and a share of the input has only some of a \
+                           key's rows";
+            return Err(Error::bad_config(message).with_help(
+                "read all partitions in one job; or, if all rows of a key are in one partition, \
+                 add --keys-follow-partitions",
+            ));
+        }
+        Ok(query)
+    }
+
+    async fn copy_or_compile(&self, source: &SchemaRef, hidden: &[String]) -> Result<Query> {
         let time_column = self.event_time.as_deref().map(|name| column_index(source, name));
         let is_timestamp =
             |index: usize| matches!(source.field(index).data_type(), DataType::Timestamp(..));

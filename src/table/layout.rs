@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use chrono_tz::Tz;
 
 use crate::catalog::Storage;
+use crate::fit;
 use crate::format::{Compat, FileFormat};
 use crate::options::column_index;
 use crate::partition::TimeBuckets;
@@ -71,4 +72,32 @@ pub(super) fn spelt_as_stored(schema: &Schema, stored: &Table) -> SchemaRef {
         Err(_) => field.as_ref().clone(),
     };
     Arc::new(Schema::new(schema.fields().iter().map(respell).collect::<Vec<_>>()))
+}
+
+/// The schema with its columns in the output's order, and new ones last. CSV is read by position.
+pub(super) fn in_stored_order(schema: &Schema, stored: &Table) -> SchemaRef {
+    let mut fields = schema.fields().to_vec();
+    fields.sort_by_key(|field| column_index(&stored.columns, field.name()).unwrap_or(usize::MAX));
+    Arc::new(Schema::new(fields))
+}
+
+/// A stored column, or a field inside one, that a declaration lacks.
+pub(super) fn omitted(stored: &Fields, declared: &Fields) -> Option<String> {
+    fn within(stored: &DataType, declared: &DataType) -> Option<String> {
+        match (stored, declared) {
+            (DataType::Struct(stored), DataType::Struct(declared)) => omitted(stored, declared),
+            (DataType::List(stored), DataType::List(declared)) => {
+                within(stored.data_type(), declared.data_type())
+            }
+            _ => None,
+        }
+    }
+    stored.iter().find_map(|field| match fit::position(declared, field.name()) {
+        None => Some(field.name().clone()),
+        Some(at) => Some(format!(
+            "{}.{}",
+            field.name(),
+            within(field.data_type(), declared[at].data_type())?
+        )),
+    })
 }

@@ -12,9 +12,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
+use super::layout;
 use super::scan::Scan;
-use crate::Result;
-use crate::sink::FileSink;
+use super::write::Insert;
+use crate::{Error, Result};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -33,11 +34,11 @@ fn scan_of(plan: &Plan) -> Option<Arc<Scan>> {
     SCANS.lock().iter().find(|(known, _)| known.ptr_eq(&plan)).map(|(_, scan)| scan.clone())
 }
 
-/// Makes `input` read, and `sink` delete, one snapshot of the output, if `input` reads that at all.
+/// Makes `input` read, and the `INSERT` delete, one snapshot of the output, if `input` reads that at all.
 pub(super) async fn pin_to_snapshot(
     state: &dyn Session,
     input: Plan,
-    sink: &mut FileSink,
+    Insert { sink, schema, .. }: &mut Insert,
 ) -> Result<Plan> {
     let mut own = Vec::new();
     input.apply(|plan| {
@@ -49,6 +50,18 @@ pub(super) async fn pin_to_snapshot(
         return Ok(input);
     }
     let (snapshot, mut replacements) = (sink.take_snapshot().await?, Vec::new());
+    // A declaration that is older than a column would drop that column's values without a word.
+    if let Some(stored) = sink.table().await?.filter(|_| !sink.options().accept_change)
+        && let Some(name) = layout::omitted(stored.columns.fields(), schema.fields())
+    {
+        let problem = format!(
+            "{} has a column {name:?} that this table does not declare, and the overwrite would drop it",
+            sink.store()
+        );
+        return Err(Error::conflict(problem).with_help(
+            "declare the table again, with no column list; or, to drop the column, with OPTIONS (accept_change 'true')",
+        ));
+    }
     for (plan, scan) in own {
         replacements.push((plan, scan.plan(state, Some(&snapshot)).await?));
     }

@@ -22,6 +22,7 @@ use super::insert::InsertExec;
 use super::scan::Scan;
 use super::write::{Insert, Pace};
 use super::{layout, own_scans};
+use crate::catalog::Storage;
 use crate::options::column_index;
 use crate::sink::{FileSink, Mode};
 use crate::{Error, Result};
@@ -128,24 +129,6 @@ impl SinkTable {
         }
     }
 
-    fn plan_event_time(&self, state: &dyn Session, text: &str) -> Result<Arc<dyn PhysicalExpr>> {
-        let schema = DFSchema::try_from(self.schema.clone())?;
-        let time = match (column_index(&self.schema, text), state.as_any().downcast_ref()) {
-            (Ok(index), _) => ident(self.schema.field(index).name()),
-            (Err(_), Some(state)) => SessionState::create_logical_expr(state, text, &schema)?,
-            (Err(error), None) => return Err(error),
-        };
-        let time = match time.get_type(&schema)? {
-            DataType::Timestamp(..) => time,
-            number if number.is_numeric() => {
-                return Err(Error::bad_config(format!("{text} is a number, not a time"))
-                    .with_help("give its unit, like to_timestamp_millis(x)"));
-            }
-            _ => time.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None), &schema)?,
-        };
-        Ok(state.create_physical_expr(time, &schema)?)
-    }
-
     async fn plan_insert(
         &self,
         state: &dyn Session,
@@ -155,9 +138,12 @@ impl SinkTable {
         let mode = self.mode(operation, input.boundedness().is_unbounded())?;
         let mut sink = self.sink.clone();
         sink.options_mut().mode = Some(mode);
-        let mut schema = self.schema.clone();
+        let (mut declared, mut schema) = (self.schema.clone(), self.schema.clone());
         if let Some(stored) = sink.table().await? {
-            schema = layout::spelt_as_stored(&schema, &stored);
+            if mode != Mode::Overwrite && matches!(stored.storage, Storage::Csv { .. }) {
+                declared = layout::in_stored_order(&declared, &stored);
+            }
+            schema = layout::spelt_as_stored(&declared, &stored);
             if mode != Mode::Overwrite {
                 layout::adopt_encoding(&stored, sink.options_mut());
                 sink.check_fits(&schema, &stored)?;
@@ -165,7 +151,7 @@ impl SinkTable {
         }
         self.check_columns(&input.schema())?;
         let time = self.event_time.as_deref().filter(|_| sink.needs_time());
-        let time = time.map(|text| self.plan_event_time(state, text)).transpose();
+        let time = time.map(|text| plan_event_time(state, &declared, text)).transpose();
         Ok(Insert {
             event_time: time.map_err(|e| e.context("event_time"))?,
             pace: self.pace,
@@ -173,6 +159,28 @@ impl SinkTable {
             schema,
         })
     }
+}
+
+fn plan_event_time(
+    state: &dyn Session,
+    columns: &SchemaRef,
+    text: &str,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    let schema = DFSchema::try_from(columns.clone())?;
+    let time = match (column_index(columns, text), state.as_any().downcast_ref()) {
+        (Ok(index), _) => ident(columns.field(index).name()),
+        (Err(_), Some(state)) => SessionState::create_logical_expr(state, text, &schema)?,
+        (Err(error), None) => return Err(error),
+    };
+    let time = match time.get_type(&schema)? {
+        DataType::Timestamp(..) => time,
+        number if number.is_numeric() => {
+            return Err(Error::bad_config(format!("{text} is a number, not a time"))
+                .with_help("give its unit, like to_timestamp_millis(x)"));
+        }
+        _ => time.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None), &schema)?,
+    };
+    Ok(state.create_physical_expr(time, &schema)?)
 }
 
 impl fmt::Debug for SinkTable {
@@ -229,9 +237,7 @@ impl TableProvider for SinkTable {
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let mut insert = self.plan_insert(state, &input, operation).await?;
         let input = match operation {
-            InsertOp::Overwrite => {
-                own_scans::pin_to_snapshot(state, input, &mut insert.sink).await?
-            }
+            InsertOp::Overwrite => own_scans::pin_to_snapshot(state, input, &mut insert).await?,
             _ => input,
         };
         Ok(Arc::new(InsertExec::new(input, insert)))

@@ -115,7 +115,8 @@ impl Run {
             Ok(Ending::Broken(error)) if self.is_unbounded => {
                 self.checkpoint(&mut session, CheckpointKind::Stop).await.and(Err(error))
             }
-            Ok(Ending::Broken(error)) | Err(error) => Err(error),
+            Ok(Ending::Broken(error)) => Err(self.insert.sink.explain(error).await),
+            Err(error) => Err(error),
         };
         if let Err(error) = outcome {
             if let Err(error) = session.discard().await {

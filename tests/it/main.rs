@@ -8,6 +8,8 @@ mod fixtures;
 mod input;
 #[cfg(feature = "cli")]
 mod job;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod model;
 #[cfg(all(feature = "cli", feature = "kafka", feature = "cloud", feature = "hdfs"))]
 mod servers;
 mod sink;

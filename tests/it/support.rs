@@ -40,6 +40,17 @@ pub fn write_files(dir: &Path, files: &Files) {
     }
 }
 
+#[cfg(feature = "cli")]
+pub fn set_modified(file: &Path, time: std::time::SystemTime) {
+    fs::File::options().write(true).open(file).unwrap().set_modified(time).unwrap();
+}
+
+/// Makes a file look as if it had been written yesterday.
+#[cfg(feature = "cli")]
+pub fn make_old(file: &Path) {
+    set_modified(file, std::time::SystemTime::now() - std::time::Duration::from_secs(86_400));
+}
+
 /// Whether Spark or Hive would read this file.
 pub fn is_part(path: &str) -> bool {
     !path.split('/').any(|name| name.starts_with(['.', '_']) && !name.contains('='))

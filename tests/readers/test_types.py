@@ -1,7 +1,10 @@
 """Every type reads back value for value, from directories named as Spark names them."""
 
+import os
 import random
+import subprocess
 from functools import cache
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -45,6 +48,17 @@ def test_every_type_reads_back(reader, flags, written):
     assert not differences(reader.read(output), table)
 
 
+def test_spark_3_3_reads_the_default_output(written, tmp_path):
+    table, output = written()
+    python = Path(os.environ["PARTWISE_SERVICES"]) / "oldest-spark/bin/python"
+    script = Path(__file__).with_name("copy_with_spark.py")
+    environment = {"PATH": os.environ["PATH"], "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
+    command = [python, script, output.path, tmp_path / "copy", *output.keys]
+    subprocess.run(command, env=environment, cwd=tmp_path, check=True)
+    copy = readers.columns_of(pq.read_table(tmp_path / "copy"))
+    assert not differences(copy, table.drop_columns(list(output.keys)))
+
+
 def test_spark_reads_legacy_parts_too(spark, written):
     table, output = written(*LEGACY)
     assert not differences(readers.Spark(spark).read(output), table)
@@ -73,7 +87,7 @@ def test_the_sample_meets_every_encoding(written):
         *((kind, "RLE_DICTIONARY") for kind in ("INT32", "INT64", "DOUBLE", "BYTE_ARRAY")),
         *((kind, "PLAIN") for kind in ("INT32", "INT64", "DOUBLE", "FIXED_LEN_BYTE_ARRAY")),
         *((kind, "DELTA_BINARY_PACKED") for kind in ("INT32", "INT64")),
-        ("BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"),
+        ("BYTE_ARRAY", "DELTA_BYTE_ARRAY"),
     }
 
 

@@ -21,10 +21,10 @@ def conda(target: Path, *arguments: str) -> None:
     call("micromamba", "create", "-qy", "-p", target, "-c", "conda-forge", *arguments)
 
 
-def spark(target: Path) -> None:
+def spark(target: Path, version: str) -> None:
     """Spark, whose jars also hold the Hive metastore."""
     call(sys.executable, "-m", "venv", target)
-    call(target / "bin/pip", "install", "-q", "pyspark==4.3.0")
+    call(target / "bin/pip", "install", "-q", f"pyspark=={version}")
 
 
 def azurite(target: Path) -> None:
@@ -86,7 +86,8 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     # This Kafka's ZooKeeper client cannot connect on Java 14 or later.
     "jdk11": lambda target: conda(target, "openjdk=11"),
     "trino": lambda target: conda(target, "--no-deps", "trino-server=434"),
-    "spark": spark,
+    "spark": lambda target: spark(target, "4.3.0"),
+    "oldest-spark": lambda target: spark(target, "3.3.4"),
     "azurite": azurite,
     "kafka": kafka,
     "hdfs": hdfs,

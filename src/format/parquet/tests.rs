@@ -187,7 +187,7 @@ fn random_columns_read_back_with_the_stock_writers_statistics() {
         |legacy| met.iter().filter(|m| m.0 == legacy).map(|m| m.1.as_str()).collect::<Vec<_>>();
     assert_eq!(
         met(false),
-        ["DELTA_BINARY_PACKED", "DELTA_LENGTH_BYTE_ARRAY", "PLAIN", "RLE", "RLE_DICTIONARY"]
+        ["DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY", "PLAIN", "RLE", "RLE_DICTIONARY"]
     );
     assert_eq!(met(true), ["PLAIN", "PLAIN_DICTIONARY", "RLE"]);
 }

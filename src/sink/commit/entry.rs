@@ -252,7 +252,8 @@ impl Loaded {
     ) -> Result<Self> {
         let store = &place.state;
         loop {
-            let (log, mut entry) = Log::read::<Entry>(store, tolerable_failures).await?;
+            let (log, mut entry) =
+                Log::read::<Entry>(store, Log::DIRECTORY, tolerable_failures).await?;
             if let Some(Entry { proposal: Some(proposal), owner, epoch, .. }) = &entry
                 && OutputLog::read(place, tolerable_failures).await?.has_accepted(&proposal.id)
             {

@@ -279,12 +279,19 @@ impl Ledger {
             Some(_) => (self.committed.values.clone(), &self.committed),
             None => (state, &self.saved),
         };
-        state.extend(self.shape.iter().map(|(_, columns)| (COLUMNS_KEY.into(), columns.clone())));
+        let shape = match kept.filter(|_| !self.staging.has_rows()) {
+            // Without rows, its columns are only a guess.
+            Some(old) => old.shape.clone(),
+            None => self.shape.as_ref().map(|(shape, columns)| {
+                state.insert(COLUMNS_KEY.into(), columns.clone());
+                shape.clone()
+            }),
+        };
         let tries = self.place.state.tries(self.sink.options.tolerable_checkpoint_failures);
         let saved = before.save(&self.place.state, state, self.entry.epoch, tries).await?;
         let binding = Binding {
             identity: kept.map_or(identity, |old| &old.identity).clone(),
-            shape: self.shape.as_ref().map(|(shape, _)| shape.clone()),
+            shape,
             state: saved.stored.clone(),
             cannot_replay: *cannot_replay && kept.is_none(),
         };

@@ -138,14 +138,18 @@ pub(super) async fn read_others(own: &Place) -> Result<Vec<Neighbour>> {
     Ok(jobs)
 }
 
-/// Publishes what the dead jobs that ran once have committed, and removes their folders.
+/// Publishes what the dead jobs that ran once have committed, and removes their folders. The one
+/// that committed last stays, so that some job always accounts for the output's rows.
 pub(super) async fn tidy(sink: &FileSink, others: Vec<Neighbour>) -> Vec<Neighbour> {
     let (mut kept, now) = (Vec::new(), sink.clock.now());
-    for job in others {
+    let last = others.iter().rposition(|job| job.committed_at().is_some());
+    for (index, mut job) in others.into_iter().enumerate() {
         if job.is_dead(now) {
+            let is_removed = Some(index) != last;
             // Another process may be clearing it up too, and the next one will try again.
-            match clear_up(sink, &job).await {
-                Ok(()) => continue,
+            match clear_up(sink, &mut job, is_removed).await {
+                Ok(()) if is_removed => continue,
+                Ok(()) => {}
                 Err(error) => tracing::debug!("cannot clear up {}: {error}", job.place.job),
             }
         }
@@ -154,14 +158,16 @@ pub(super) async fn tidy(sink: &FileSink, others: Vec<Neighbour>) -> Vec<Neighbo
     kept
 }
 
-async fn clear_up(sink: &FileSink, job: &Neighbour) -> Result<()> {
+async fn clear_up(sink: &FileSink, job: &mut Neighbour, is_removed: bool) -> Result<()> {
     if job.entry.is_some() && !job.is_settled() {
         let sink = sink.as_job(job.place.job.clone(), Some(crate::sink::Mode::Append));
         let (mut ledger, _) = Ledger::read(&sink, Opening::default()).await?;
         ledger.take().await?;
         ledger.settle(Phase::Stopped).await?;
+        ledger.sweep(ledger.entry.epoch).await?;
+        (job.entry, job.has_staged, job.pending) = (Some(ledger.entry), false, Vec::new());
     }
-    remove_job(&job.place).await
+    if is_removed { remove_job(&job.place).await } else { Ok(()) }
 }
 
 /// Deletes a job's folder, but for its rejected rows.

@@ -199,6 +199,7 @@ impl Ledger {
                 return Ok(Verdict::Outdated);
             }
             next.may_mix_types = false;
+            next.record_overwrite(&Scope::All);
         }
         Ok(Verdict::Commit(OutputEntry { table: Some(to.clone()), has_summary: true, ..next }))
     }

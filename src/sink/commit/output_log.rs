@@ -17,6 +17,7 @@ use crate::{ErrorKind, Result};
 
 /// Stands among [`OutputEntry::writers`] for all jobs that run only once.
 pub(super) const ONCE_WRITERS: &str = "once";
+const ENTRIES: &str = "entries";
 /// How many overwritten partitions are remembered by name.
 const MAX_REPLACED: usize = 10_000;
 
@@ -35,7 +36,7 @@ pub(super) struct OutputEntry {
     /// Says that some job is checking that it is alone, so as to change the layout or a type. A job
     /// that is about to append clears it, and that makes the other check again.
     pub is_changing: bool,
-    /// How many overwrites there have been.
+    /// How many overwrites and rewrites there have been.
     pub generation: u64,
     /// The generation at which each partition was last overwritten, and that of all others.
     pub replaced: BTreeMap<String, u64>,
@@ -110,15 +111,16 @@ impl OutputLog {
     /// Reads the newest entry. This writes nothing.
     pub async fn read(place: &Place, tolerable_failures: u32) -> Result<Self> {
         let store = place.shared()?;
-        let (log, entry) = Log::read(&store, tolerable_failures).await.map_err(|error| {
-            if error.kind() != ErrorKind::Corrupt {
-                return error;
-            }
-            error.with_help(format!(
+        let (log, entry) =
+            Log::read(&store, ENTRIES, tolerable_failures).await.map_err(|error| {
+                if error.kind() != ErrorKind::Corrupt {
+                    return error;
+                }
+                error.with_help(format!(
                 "use the release that wrote it, or a later one; if it is damaged, stop all jobs, \
                  delete {store}, and write all of the input again with --mode overwrite"
             ))
-        })?;
+            })?;
         let (place, entry) = (place.clone(), entry.unwrap_or_default());
         Ok(Self { place, store, tolerable_failures, log, entry, skips_lost_files: false })
     }
@@ -166,7 +168,7 @@ impl OutputLog {
     async fn carry_out(&self, Operation { renames, delete, .. }: &Operation) -> Result<()> {
         let output = &self.place.output;
         // The entry's author may have been killed before the entry was durable.
-        self.store.sync(Log::DIRECTORY).await?;
+        self.store.sync(ENTRIES).await?;
         let tries = output.tries(self.tolerable_failures);
         for_each(renames, |rename| async move {
             if rename.carry_out(output, tries).await? {
@@ -184,7 +186,7 @@ impl OutputLog {
     /// That job may have built on this very entry, so callers look whether their change is there.
     pub async fn try_append(&mut self, mut next: OutputEntry) -> Result<bool> {
         if self.log.next_number() == 1 {
-            self.store.create_directories(&[Log::DIRECTORY]).await?;
+            self.store.create_directories(&[ENTRIES]).await?;
         }
         next.author = uuid::Uuid::new_v4().simple().to_string();
         match self.log.append(&next).await {

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use super::complete::Registrar;
 use super::entry::{Entry, Loaded, Publication, Shape};
 use super::neighbours::Neighbour;
-use super::output_log::{ONCE_WRITERS, OutputLog};
+use super::output_log::OutputLog;
 use super::table::Table;
 use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite, table_formats};
 use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
@@ -161,9 +161,7 @@ impl Ledger {
             neighbours::check_published(others)?;
             overwrite::check_replaceable(place, options, entry).await?;
         }
-        let is_unknown = entry.committed.is_none()
-            && others.iter().all(Neighbour::is_blank)
-            && !self.output.entry.writers.contains(ONCE_WRITERS);
+        let is_unknown = entry.committed.is_none() && others.iter().all(Neighbour::is_blank);
         if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {
             let files = overwrite::data_files(place).await?;
             if !files.is_empty() || (self.opening.cannot_replay && entry.pieces().next().is_some())

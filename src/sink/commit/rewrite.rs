@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 
-use super::entry::{Entry, Rewrite};
+use super::entry::{Entry, Overwrite, Rewrite};
 use super::operation::Change;
 use super::table::Table;
 use super::{Ledger, neighbours, overwrite};
@@ -57,7 +57,14 @@ impl Ledger {
                 next.unregistered.extend(parts.iter().map(|part| split(part).0.to_owned()));
             }
             let change = Change::Columns { from, to, rewritten: Some(parts) };
+            // This conflicts with any overwrite that is under way, except the job's own.
+            let before = self.output.entry.generation;
+            let keep_up = |overwrite: &mut Overwrite| {
+                overwrite.generation += u64::from(overwrite.generation == before)
+            };
+            next.overwrite.iter_mut().for_each(keep_up);
             if self.propose(next, files, &change).await? {
+                self.planned.iter_mut().for_each(keep_up);
                 return Ok(());
             }
         }

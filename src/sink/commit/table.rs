@@ -96,7 +96,7 @@ impl Table {
     pub(super) fn fit(&self, new: &Self) -> Fit {
         let (mut conflicts, mut type_changes) = (Vec::new(), Vec::new());
         if self.storage != new.storage {
-            conflicts.push(format!("it holds {:?}, not {:?}", self.storage, new.storage));
+            conflicts.push(format!("its format is {:?}, not {:?}", self.storage, new.storage));
         }
         let (keys, new_keys) = (names(&self.partition_columns), names(&new.partition_columns));
         if keys != new_keys {
@@ -227,7 +227,7 @@ impl Merge<'_> {
                 if is_wider || new.is_null() { old.clone() } else { new.clone() }
             }
             (old, new) => {
-                self.changes.push(format!("column {path:?} is {old} there, and {new} here"));
+                self.changes.push(format!("it has column {path:?} as {old}, not as {new}"));
                 new.clone()
             }
         };

@@ -83,6 +83,16 @@ impl FileSink {
         fit.require_compatible(&self.place()?).map(drop)
     }
 
+    /// A scan fails in many ways when its files are replaced under it. This gives the real cause.
+    pub(crate) async fn explain(&self, error: crate::Error) -> crate::Error {
+        match (&self.snapshot, self.view().await) {
+            (Some(snapshot), Ok(view)) if view.generation != snapshot.generation => {
+                super::lost_race(self.store())
+            }
+            _ => error,
+        }
+    }
+
     /// Lists what an overwrite by a job that runs once replaces, for a caller that reads it too.
     pub(crate) async fn take_snapshot(&mut self) -> Result<std::sync::Arc<super::FileSnapshot>> {
         let place = self.place()?.of_job(&super::once_name(self.clock.now()))?;

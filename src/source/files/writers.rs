@@ -78,7 +78,7 @@ impl Writers {
         (*self.waiting_since.lock(), *self.open_files.lock()) = (None, None);
     }
 
-    /// Whether a process that this one can see has the file open for writing.
+    /// Whether another process that this one can see has the file open for writing.
     fn is_open(&self, file: &Found) -> bool {
         let mut known = self.open_files.lock();
         if known.as_ref().is_some_and(|(listed, _)| listed.elapsed() > OPEN_FILES_TIME) {
@@ -133,7 +133,8 @@ fn ends_in_line_end(file: &File, size: u64) -> bool {
 fn files_open_for_writing() -> HashSet<PathBuf> {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let processes = entries(Path::new("/proc")).filter(|entry| {
-        entry.file_name().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit)
+        let id = entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok());
+        id.is_some_and(|id| id != std::process::id())
     });
     let handles = processes.flat_map(|process| entries(&process.path().join("fd")));
     let writing =

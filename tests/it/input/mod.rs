@@ -3,11 +3,13 @@
 mod again;
 mod files;
 mod limits;
+mod rotation;
 mod streams;
+mod writers;
 
 use std::io::Write;
 
-use crate::support::{Outcome, Scratch, parts, read_parquet, rows};
+use crate::support::{Outcome, Scratch, make_old, parts, read_parquet, rows};
 
 /// Runs a job from `in` into `out`.
 #[track_caller]
@@ -35,6 +37,13 @@ fn types(scratch: &Scratch) -> String {
 fn with_file(name: &str, content: impl AsRef<[u8]>) -> Scratch {
     let scratch = Scratch::new();
     scratch.write(&format!("in/{name}"), content);
+    scratch
+}
+
+/// With a file whose writer was done long ago.
+fn with_old_file(name: &str, content: impl AsRef<[u8]>) -> Scratch {
+    let scratch = with_file(name, content);
+    make_old(&scratch.path(&format!("in/{name}")));
     scratch
 }
 

@@ -10,13 +10,13 @@ use partwise::source::{FileSource, InputOptions, Next, Source};
 use super::{append, gzip, output, rename, types, with_file};
 use crate::support::{Scratch, render};
 
-struct Follower {
-    source: FileSource,
+pub struct Follower {
+    pub source: FileSource,
     columns: usize,
 }
 
 impl Follower {
-    fn open(scratch: &Scratch, saved: &State) -> Self {
+    pub fn open(scratch: &Scratch, saved: &State) -> Self {
         let mut options = InputOptions::default();
         options.follow = true;
         let mut source = FileSource::new(vec![scratch.path("in").display().to_string()], options);
@@ -25,7 +25,7 @@ impl Follower {
 
     /// Polls until as many rows have come, and the source has then caught up.
     #[track_caller]
-    fn gives(&mut self, expected: &[&str]) {
+    pub fn gives(&mut self, expected: &[&str]) {
         let (mut rows, started) = (Vec::new(), Instant::now());
         while started.elapsed() < Duration::from_secs(20) {
             match self.source.poll(Duration::from_millis(50)).unwrap() {

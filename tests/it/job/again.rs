@@ -124,7 +124,7 @@ fn a_rewritten_file_and_a_last_line_that_grew_are_errors() {
     scratch.fails(&args(&[]), 1, &["1.csv", "--on-changed-file", "--mode"]);
 
     let scratch = finished(&[]);
-    scratch.write("in/2.csv", "k,n\nc,1");
+    crate::support::make_old(&scratch.write("in/2.csv", "k,n\nc,1"));
     scratch.succeeds(&args(&[]));
     append(&scratch, "in/2.csv", "2\n");
     scratch.fails(&args(&[]), 1, &["2.csv"]);
@@ -147,7 +147,7 @@ fn another_identity_is_shown_and_can_be_accepted() {
     scratch.fails(
         &args(&["--sql", "SELECT k, n FROM input", "--format", "csv"]),
         1,
-        &["format", "--accept-change"],
+        &["format", "--mode overwrite"],
     );
     scratch.write("in/2.csv", "k,n\nc,3\n");
     scratch.succeeds(&args(&[other[0], other[1], "--accept-change"]));

@@ -311,3 +311,120 @@ fn a_missing_topic_is_named_and_nothing_is_written() {
     job.start(&[]).exits(2, &["clikcs", "no such topic"]);
     assert!(!job.scratch.path("out").exists());
 }
+
+const PER_MINUTE: [&str; 8] = [
+    "--event-time",
+    "at",
+    "--window",
+    "1m",
+    "--max-delay",
+    "0s",
+    "--sql",
+    "SELECT window_start, count(*) AS n FROM input GROUP BY window_start",
+];
+
+fn at(time: &str) -> String {
+    format!("{{\"at\":\"2026-03-01 {time}:00\"}}")
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn an_open_transaction_holds_the_watermark() {
+    for is_open_at_start in [true, false] {
+        let (job, topic) = Job::new(|| Topic::new(2));
+        let slow = Topic {
+            sender: sender(&[("transactional.id", &topic.name)]),
+            name: topic.name.clone(),
+            url: String::new(),
+        };
+        slow.sender.init_transactions(WAIT).unwrap();
+        let mut run = (!is_open_at_start).then(|| job.start(&PER_MINUTE));
+        run.iter_mut().for_each(|run| run.until("its start", || job.has_committed()));
+        slow.sender.begin_transaction().unwrap();
+        slow.send(0, [at("10:00")]);
+        topic.send(1, [at("10:00"), at("10:05")]);
+        let mut run = run.unwrap_or_else(|| job.start(&PER_MINUTE));
+        // Time for several checkpoints, at each of which the first window could close.
+        std::thread::sleep(Duration::from_secs(3));
+        assert_eq!(job.rows(), [""; 0]);
+        slow.sender.commit_transaction(WAIT).unwrap();
+        run.until("the first window", || job.rows() == ["2026-03-01T10:00:00|2"]);
+        run.stop();
+    }
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn an_overwrite_keeps_the_old_parts_until_the_backlog_is_read() {
+    let (job, topic) = Job::new(|| Topic::new(1));
+    job.scratch.write("old.csv", "id\n-1\n");
+    succeeds(&job.scratch, &["run", "old.csv", "-o", "out", "--job", "old"]);
+    let old = job.scratch.path("out").join(&support::parts(&job.scratch.path("out"))[0]);
+    let padding = "x".repeat(200);
+    topic.send(0, (0..60_000).map(|id| format!("{{\"id\":{id},\"padding\":\"{padding}\"}}")));
+    // Small parts bring checkpoints forward.
+    let mut run = job.start(&["--mode", "overwrite", "--roll-size", "1kB", "--memory", "4MiB"]);
+    run.until("the old part to go", || !old.exists());
+    assert_eq!(job.rows().len(), 60_000);
+    run.stop();
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn a_share_marks_no_partition_alone_and_aggregates_only_if_it_may() {
+    let (job, topic) = Job::new(|| Topic::new(2));
+    (0..2).for_each(|partition| topic.send(partition, [at("10:00"), at("11:30")]));
+    let marker = job.scratch.path("out/dt=2026-03-01/hour=10/_SUCCESS");
+    for (name, share) in [("one", "1/2"), ("two", "2/2")] {
+        assert!(!marker.exists());
+        let run =
+            ["run", &job.url, "-o", "out", "--until-end", "--event-time", "at", "--success-file"];
+        succeeds(&job.scratch, &[&run[..], &["--job", name, "--kafka-share", share]].concat());
+    }
+    assert!(marker.exists() && !job.scratch.path("out/dt=2026-03-01/hour=11/_SUCCESS").exists());
+
+    let run = ["run", &job.url, "-o", "totals", "--until-end", "--kafka-share", "1/2"];
+    Run::start(&job.scratch, &[&run[..], &PER_MINUTE].concat())
+        .exits(2, &["--keys-follow-partitions"]);
+    succeeds(&job.scratch, &[&run[..], &PER_MINUTE, &["--keys-follow-partitions"]].concat());
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn a_run_on_a_file_leaves_the_jobs_offsets() {
+    let (job, topic) = Job::new(|| Topic::new(1));
+    topic.send_ids(0, [1]);
+    job.read_to_end(&[]);
+    job.scratch.write("more.csv", "id\n2\n");
+    for _ in 0..2 {
+        succeeds(&job.scratch, &["run", "more.csv", "-o", "out"]);
+        job.read_to_end(&[]);
+        assert_eq!(job.rows(), ["1", "2"]);
+    }
+}
+
+#[test]
+fn the_end_of_a_follower_that_lags_skips_no_record() {
+    let cluster = rdkafka::mocking::MockCluster::new(2).unwrap();
+    cluster.create_topic("events", 1, 2).unwrap();
+    cluster.partition_leader("events", 0, Some(1)).unwrap();
+    let brokers = cluster.bootstrap_servers();
+    let topic = Topic {
+        name: "events".into(),
+        url: format!("kafka://{brokers}/events"),
+        sender: sender(&[("bootstrap.servers", &brokers)]),
+    };
+    (0..10).for_each(|id| topic.send_ids(0, [id]));
+    cluster.partition_follower("events", 0, 2).unwrap();
+    cluster.follower_watermarks("events", 0, Some(0), Some(0)).unwrap();
+
+    let (job, _topic) = Job::new(|| topic);
+    let mut run = job.start(&["--kafka-option", "client.rack=near"]);
+    run.until("its start", || job.has_committed());
+    // Time for the follower to report its end.
+    std::thread::sleep(Duration::from_secs(2));
+    assert!(job.rows().len() < 10, "the follower did not lag");
+    cluster.follower_watermarks("events", 0, Some(0), Some(10)).unwrap();
+    run.until("all records", || job.rows().len() == 10);
+    run.stop();
+}

@@ -1,12 +1,9 @@
 //! What Spark sees through a real Hive metastore.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::mpsc;
-use std::thread;
 
-use super::{Run, SERVERS, installed, script, succeeds, unique};
+use super::{Run, SERVERS, installed, proxy, script, succeeds, unique};
 use crate::support::{self, Scratch};
 
 const ADDRESS: &str = "127.0.0.1:19083";
@@ -24,24 +21,11 @@ fn spark(scratch: &Scratch, statements: &[String]) -> Vec<Vec<String>> {
 
 /// A way to the metastore that swallows each request to add partitions, and says when it has.
 fn swallowing_proxy() -> (String, mpsc::Receiver<()>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("thrift://{}", listener.local_addr().unwrap());
     let (swallowed, heard) = mpsc::channel();
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut server = TcpStream::connect(ADDRESS).unwrap();
-            let mut back = (server.try_clone().unwrap(), client.try_clone().unwrap());
-            thread::spawn(move || io::copy(&mut back.0, &mut back.1));
-            let mut request = vec![0; 1 << 16];
-            while let Ok(length @ 1..) = client.read(&mut request) {
-                match String::from_utf8_lossy(&request[..length]).contains("add_partitions") {
-                    true => swallowed.send(()).unwrap(),
-                    false => server.write_all(&request[..length]).unwrap(),
-                }
-            }
-        }
+    let address = proxy::tcp(ADDRESS, move |request| {
+        !request.contains("add_partitions") || swallowed.send(()).is_err()
     });
-    (url, heard)
+    (format!("thrift://{address}"), heard)
 }
 
 #[test]
@@ -104,4 +88,28 @@ fn another_outputs_table_or_a_missing_database_is_refused() {
     start("first", &table).exits(0, &[]);
     start("second", &table).exits(1, &["it lies at", "first", "--table"]);
     start("third", "absent.clicks").exits(1, &["CREATE DATABASE absent"]);
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn a_wider_type_reaches_the_metastore() {
+    let _servers = SERVERS.read();
+    let (scratch, table) = (Scratch::new(), unique("prices"));
+    let run = [
+        "run",
+        "in",
+        "-o",
+        "out",
+        "--partition-by",
+        "k",
+        "--metastore",
+        METASTORE,
+        "--table",
+        &table,
+    ];
+    scratch.write("in/1.csv", "k,p\na,10\n");
+    succeeds(&scratch, &run);
+    scratch.write("in/2.csv", "k,p\nb,2.5\n");
+    succeeds(&scratch, &[&run[..], &["--schema", "p DOUBLE", "--accept-change"]].concat());
+    assert_eq!(spark(&scratch, &[format!("SELECT k, p FROM {table}")]), [["a|10.0", "b|2.5"]]);
 }

@@ -1,11 +1,14 @@
 //! Against real Kafka, MinIO, HDFS and a Hive metastore. `tests/services/run` starts them, and runs
 //! the tests that are ignored otherwise.
 
+mod buckets;
 mod conformance;
 mod crashes;
 mod credentials;
+mod hdfs;
 mod kafka;
 mod metastore;
+mod proxy;
 mod target;
 mod topic;
 

@@ -26,7 +26,7 @@ const AZURE_SETTINGS: [(&str, &str); 3] = [
     ("AZURE_STORAGE_ACCOUNT_NAME", "account"),
     ("AZURE_STORAGE_ACCOUNT_KEY", "dGVzdHNlY3JldA=="),
 ];
-const NAMENODE: &str = "hdfs://127.0.0.1:18020";
+pub const NAMENODE: &str = "hdfs://127.0.0.1:18020";
 
 /// Keys and a loopback endpoint for each cloud.
 pub fn settings() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -60,6 +60,14 @@ impl Target {
             builder = builder.with_config(key.to_lowercase().parse().unwrap(), value);
         }
         Self::remote("s3://test", builder.build().unwrap(), Some("minio"))
+    }
+
+    /// A folder of MinIO whose path needs no escaping.
+    pub fn minio_at(root: &str) -> Self {
+        let mut target = Self::minio();
+        target.url = format!("s3://test/{root}");
+        target.remote = target.remote.take().map(|(client, _)| (client, root.into()));
+        target
     }
 
     pub fn azurite() -> Self {

@@ -293,7 +293,7 @@ async fn an_unknown_version_or_a_damaged_entry_is_refused() {
         out.join(all_files(&out).iter().rfind(|name| name.contains("checkpoints/")).unwrap());
     let entry = fs::read_to_string(&newest).unwrap();
     for (from, to, words) in
-        [("\"version\":1", "\"version\":2", "format version 2"), ("here", "hare", "checksum")]
+        [("\"version\":2", "\"version\":3", "format version 3"), ("here", "hare", "checksum")]
     {
         fs::write(&newest, entry.replace(from, to)).unwrap();
         assert_says(sink(&out, &[]).open(keyed(0..0).schema()).await, &["checkpoints/0", words]);

@@ -9,6 +9,8 @@ mod modes;
 mod partitions;
 #[cfg(target_os = "linux")]
 mod power_loss;
+mod schemas;
+mod sharing;
 pub mod sim;
 mod workload;
 

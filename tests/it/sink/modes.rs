@@ -123,16 +123,15 @@ async fn another_identity_shows_the_difference_but_added_columns_are_none() {
     );
     assert_says(
         run(sink(&out, &[BY_K]), keyed(0..1)).await,
-        &["partitions was `none` and is now `k`"],
+        &["partitioned by [], not by [\"k\"]"],
     );
-    assert_says(
-        run(sink(&out, &[("format", "csv")]), keyed(0..1)).await,
-        &["format was `parquet`"],
-    );
+    assert_says(run(sink(&out, &[("format", "csv")]), keyed(0..1)).await, &["format is Parquet"]);
     let floats = batch(vec![("id", Arc::new(Float64Array::from(vec![1.5])))]);
     assert_says(write(&sink(&out, &[]), floats).await, &["would not fit", "Int64", "Float64"]);
-    run(sink(&out, &[BY_K, ("accept-change", "true")]), keyed(4..5)).await.unwrap();
-    assert_eq!(rows(&out), ["1", "2|a", "k=a/4"]);
+    // Spark would not see the parts that are in no partition.
+    let accepted = run(sink(&out, &[BY_K, ("accept-change", "true")]), keyed(4..5)).await;
+    assert_says(accepted, &["partitioned by", "--mode overwrite"]);
+    assert_eq!(rows(&out), ["1", "2|a"]);
 }
 
 #[tokio::test]
@@ -164,7 +163,7 @@ async fn jobs_that_run_once_land_together_and_are_cleared_up_by_later_ones() {
         (rows(&out), staged(&out)),
         (["0|a", "1|b", "2|a"].map(String::from).into(), vec![])
     );
-    assert_eq!(fs::read_dir(out.join("_partwise")).unwrap().count(), 2);
+    assert_eq!(sink.status().await.unwrap().len(), 2);
     assert_eq!(sink.layout().await.unwrap().unwrap().columns.fields().len(), 2);
 }
 

@@ -100,9 +100,9 @@ fn a_stores_settings_are_never_printed() {
 fn a_table_that_is_partitioned_in_two_ways_is_refused_and_not_read_as_nulls() {
     let scratch = Scratch::new();
     scratch.write("a.csv", "a,b,c\n1,2,3\n");
-    scratch.succeeds(&["run", "a.csv", "-o", "out", "--partition-by", "a"]);
-    scratch.write("a.csv", "a,b,c\n1,2,3\n4,5,6\n");
-    scratch.succeeds(&["run", "a.csv", "-o", "out", "--partition-by", "b", "--accept-change"]);
+    scratch.succeeds(&["run", "a.csv", "-o", "out", "--partition-by", "b"]);
+    scratch.succeeds(&["run", "a.csv", "-o", "other", "--partition-by", "a"]);
+    std::fs::rename(scratch.path("other/a=1"), scratch.path("out/a=1")).unwrap();
     let select = "CREATE EXTERNAL TABLE t STORED AS PARTWISE LOCATION 'out'; SELECT * FROM t";
     scratch.fails(&["sql", select], 1, &["a=1/", "column \"b\"", "more than one way"]);
 }

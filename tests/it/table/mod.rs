@@ -4,6 +4,7 @@ mod command;
 mod insert;
 mod interruption;
 mod select;
+mod values;
 
 use partwise::datafusion::prelude::{SessionConfig, SessionContext};
 
