@@ -79,11 +79,13 @@ pub fn parquet_columns(bytes: Bytes) -> Vec<String> {
     schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
 }
 
-/// The seeds of a random test. `PARTWISE_SEEDS` says how many, and `PARTWISE_SEED` replays one.
+/// The seeds of a random test. `PARTWISE_SEEDS` says how many, and `PARTWISE_SEED` is the first.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    number("PARTWISE_SEED")
-        .map_or(0..number("PARTWISE_SEEDS").unwrap_or(usual), |seed| seed..seed + 1)
+    match (number("PARTWISE_SEED"), number("PARTWISE_SEEDS")) {
+        (Some(first), count) => first..first + count.unwrap_or(1),
+        (None, count) => 0..count.unwrap_or(usual),
+    }
 }
 
 /// Each row as `a|b|NULL`.
