@@ -18,9 +18,10 @@ use super::write::Insert;
 use crate::{Error, Result};
 
 type Plan = Arc<dyn ExecutionPlan>;
+type WeakPlan = Weak<dyn ExecutionPlan>;
 
 /// A node of our own would say the same, but would keep DataFusion from pushing filters into scans.
-static SCANS: Mutex<Vec<(Weak<dyn ExecutionPlan>, Arc<Scan>)>> = Mutex::new(Vec::new());
+static SCANS: Mutex<Vec<(WeakPlan, Arc<Scan>)>> = Mutex::new(Vec::new());
 
 pub(super) fn remember(plan: Plan, scan: Scan) -> Plan {
     let mut scans = SCANS.lock();

@@ -25,7 +25,7 @@ pub(super) enum Change {
 
 /// What to do after a look at the output.
 enum Verdict {
-    Commit(OutputEntry),
+    Commit(Box<OutputEntry>),
     /// The output's log has moved on meanwhile.
     LookAgain,
     /// The proposal was made for another table than this.
@@ -117,7 +117,7 @@ impl Ledger {
                 }
             };
             let mut next = match verdict {
-                Verdict::Commit(next) => next,
+                Verdict::Commit(next) => *next,
                 Verdict::LookAgain => continue,
                 Verdict::Outdated => return Ok(false),
             };
@@ -153,16 +153,16 @@ impl Ledger {
             return Err(overwrite::lost_race(&self.place));
         }
         next.record_overwrite(scope);
-        let Some(own) = self.table.clone() else { return Ok(Verdict::Commit(next)) };
+        let Some(own) = self.table.clone() else { return Ok(Verdict::Commit(next.into())) };
         let Some(table) = self.binding_table().cloned() else {
-            return Ok(Verdict::Commit(OutputEntry { table: Some(own), ..next }));
+            return Ok(Verdict::Commit(OutputEntry { table: Some(own), ..next }.into()));
         };
         let fit = table.fit(&own);
         if *scope != Scope::All {
-            return fit.require_compatible(&self.place).map(|_| Verdict::Commit(next));
+            return fit.require_compatible(&self.place).map(|_| Verdict::Commit(next.into()));
         }
         if table == own && !next.has_summary && !next.may_mix_types {
-            return Ok(Verdict::Commit(next));
+            return Ok(Verdict::Commit(next.into()));
         }
         if self.announce_change().await? {
             return Ok(Verdict::LookAgain);
@@ -177,7 +177,7 @@ impl Ledger {
         } else if !fit.is_compatible() {
             return Err(overwrite::lost_race(&self.place));
         }
-        Ok(Verdict::Commit(next))
+        Ok(Verdict::Commit(next.into()))
     }
 
     async fn judge_columns(
@@ -201,7 +201,9 @@ impl Ledger {
             next.may_mix_types = false;
             next.record_overwrite(&Scope::All);
         }
-        Ok(Verdict::Commit(OutputEntry { table: Some(to.clone()), has_summary: true, ..next }))
+        Ok(Verdict::Commit(
+            OutputEntry { table: Some(to.clone()), has_summary: true, ..next }.into(),
+        ))
     }
 
     /// Sets [`OutputEntry::is_changing`]. Returns false if it is set already.

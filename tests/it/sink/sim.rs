@@ -59,6 +59,7 @@ impl Sim {
     }
 
     /// Writes or deletes a file behind the jobs' backs.
+    #[cfg(all(feature = "cli", target_os = "linux"))]
     pub fn set(&self, name: &str, content: Option<Bytes>) {
         let path = Path::parse(format!("{ROOT}/{name}")).unwrap();
         match content {
