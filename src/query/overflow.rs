@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::kernels::numeric;
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, ScalarValue, exec_datafusion_err};
@@ -165,8 +166,10 @@ impl ScalarUDFImpl for Checked {
             Check::Operator(Operator::Plus) => datum::apply(&args[0], &args[1], numeric::add),
             Check::Operator(Operator::Minus) => datum::apply(&args[0], &args[1], numeric::sub),
             Check::Operator(_) => datum::apply(&args[0], &args[1], numeric::mul),
+            #[expect(clippy::disallowed_methods, reason = "only the range of a sum narrows")]
             Check::Narrow(name, narrow) => {
-                crate::fit::cast(&args[0].to_array(call.number_rows)?, narrow)
+                let strict = CastOptions { safe: false, ..CastOptions::default() };
+                cast_with_options(&args[0].to_array(call.number_rows)?, narrow, &strict)
                     .map(ColumnarValue::Array)
                     .map_err(|_| {
                         exec_datafusion_err!(

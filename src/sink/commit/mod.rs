@@ -4,6 +4,7 @@
 //! it orders can be done again after a crash.
 
 mod complete;
+mod earlier_parts;
 mod entry;
 mod identity;
 mod merge;

@@ -42,7 +42,10 @@ impl Ledger {
             let mut next = OutputEntry { is_changing: false, ..self.output.entry.clone() };
             next.writers.insert(self.writer_id());
             next.table = Some(match self.binding_table() {
-                None => own.clone(),
+                None => {
+                    self.check_earlier_parts(&own).await?;
+                    own.clone()
+                }
                 Some(table) => {
                     let merged = table.fit(&own).require_compatible(&self.place)?;
                     let has_summary =

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
 use super::entry::{Entry, Publication};
+use super::{Ledger, neighbours};
 use crate::sink::piece::Piece;
 use crate::store::{Store, for_each, retry, split};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A staged file and its place. Both names are relative to the output.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl Ledger {
         next.totals.add(&self.entry.pending);
         let registered = self.register(&mut next, is_last).await;
         if next != self.entry {
-            let published = self.append(next).await?.pending;
+            let published = self.record_publication(next).await?.pending;
             self.count(&published);
             let appended = published.parts.iter().filter(|part| part.offset.is_some());
             let appended: Vec<String> =
@@ -123,6 +123,20 @@ impl Ledger {
             }
         }
         registered
+    }
+
+    /// Creates the entry that says that the pending parts are in place, and returns the one before it.
+    async fn record_publication(&mut self, next: Entry) -> Result<Entry> {
+        let is_last = neighbours::is_once(&self.place.job) && next.is_settled();
+        match self.append(next.clone()).await {
+            // Another job may remove the log as soon as it sees that entry. The statement has
+            // succeeded, and an error would make its caller write the rows again.
+            Err(error) if is_last && error.kind() == ErrorKind::Fenced => {
+                self.in_doubt = None;
+                Ok(std::mem::replace(&mut self.entry, next))
+            }
+            appended => appended,
+        }
     }
 
     async fn put_in_place(&self, part: &Piece) -> Result<()> {

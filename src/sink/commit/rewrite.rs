@@ -129,7 +129,7 @@ impl Ledger {
     }
 
     /// Parquet with all of a table's columns, also those that only other jobs write.
-    fn format_of(&self, table: &Table) -> Result<Format> {
+    pub(super) fn format_of(&self, table: &Table) -> Result<Format> {
         let mut options = self.sink.format_options();
         options.format = Some(FileFormat::Parquet);
         options.compat = table.is_legacy_hive.then_some(Compat::LegacyHive);

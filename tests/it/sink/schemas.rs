@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use partwise::arrow::array::{
-    ArrayRef, Float64Array, Int64Array, RecordBatch, StructArray, TimestampMicrosecondArray,
+    ArrayRef, Float64Array, Int64Array, LargeStringArray, RecordBatch, StructArray,
+    TimestampMicrosecondArray,
 };
 
 use super::{assert_says, batch, keyed, sink, write};
@@ -27,6 +28,27 @@ fn price(value: f64) -> RecordBatch {
 
 fn columns(out: &Path, file: &str) -> Vec<String> {
     parquet_columns(fs::read(out.join(file)).unwrap().into())
+}
+
+#[tokio::test]
+async fn an_append_must_fit_the_files_of_another_program() {
+    let scratch = Scratch::new();
+    let (out, by_k) = (scratch.path("out"), [("partition-by", "k")]);
+    let text = |value| Arc::new(LargeStringArray::from(vec![value])) as ArrayRef;
+    let theirs = batch(vec![integers("p", 10), ("note", text("old"))]);
+    fs::create_dir_all(out.join("k=1")).unwrap();
+    let file = fs::File::create(out.join("k=1/data_0.parquet")).unwrap();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(file, theirs.schema(), None).unwrap();
+    writer.write(&theirs).unwrap();
+    writer.close().unwrap();
+
+    let wider = batch(vec![("p", price(2.5).column(0).clone()), integers("k", 1)]);
+    assert_says(write(&sink(&out, &by_k), wider).await, &["data_0.parquet", "\"p\" as Int64"]);
+    let ours = batch(vec![integers("p", 20), ("note", text("new")), integers("k", 1)]);
+    let by_note = sink(&out, &[("partition-by", "note")]);
+    assert_says(write(&by_note, ours.clone()).await, &["partitioned by [\"k\"]"]);
+    assert_eq!(parts(&out).len(), 1);
+    assert_eq!(write(&sink(&out, &by_k), ours).await.unwrap().rows, 1);
 }
 
 #[tokio::test]

@@ -1,12 +1,14 @@
 //! Jobs that write one output at the same time.
 
 use std::fs;
+use std::ops::Range;
 
 use futures::FutureExt;
 use partwise::ErrorKind;
 use partwise::arrow::array::RecordBatch;
 use partwise::checkpoint::{Share, State};
 use partwise::sink::{Checkpoint, CheckpointKind, FileSink, Opening, Session};
+use partwise::store::Store;
 
 use super::sim::{Fault, Sim};
 use super::{assert_says, keyed, options, sink, write};
@@ -116,6 +118,31 @@ async fn an_overwrite_that_crashed_anywhere_is_finished_or_undone_by_another_job
         if done.is_some() {
             return;
         }
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_is_paused_anywhere_while_others_clear_up_still_succeeds() {
+    for point in 0.. {
+        let sim = Sim::default();
+        let insert = async |store: Store, ids: Range<i64>| {
+            let rows = futures::stream::iter([Ok::<_, partwise::Error>(keyed(ids))]);
+            FileSink::with_store(store, options(&[BY_K]))?.write_all(rows).await
+        };
+        let process = sim.process(Fault::Stall(point));
+        let mut paused = Box::pin(insert(process.store(), 0..2));
+        if process.run(&mut paused).await.is_some() {
+            return;
+        }
+        for ids in [2..3, 3..4] {
+            insert(sim.process(Fault::None).store(), ids).await.unwrap();
+        }
+        process.wake();
+        assert_eq!(paused.await.unwrap().rows, 2, "{point}");
+        let parts = sim.files().into_iter().filter(|(name, _)| is_part(name));
+        let mut ids: Vec<_> = parts.flat_map(|(_, bytes)| render(&decode_parquet(bytes))).collect();
+        ids.sort();
+        assert_eq!(ids, ["0", "1", "2", "3"], "{point}");
     }
 }
 

@@ -1,0 +1,57 @@
+//! Appending to Parquet files that no log accounts for, such as another program's.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::table::Table;
+use super::{Ledger, overwrite};
+use crate::catalog::Storage;
+use crate::format::PartReader;
+use crate::partition::unescape;
+use crate::store::split;
+use crate::{Error, Result};
+
+impl Ledger {
+    /// Refuses to start a table among files with other types or partitions. Like a reader, this
+    /// judges them all by one.
+    pub(super) async fn check_earlier_parts(&self, own: &Table) -> Result<()> {
+        // Without a mode, a run that finds such files has been refused already.
+        let may_have_parts = self.sink.options.mode.is_some() && self.place.file.is_none();
+        if !may_have_parts || own.storage != Storage::Parquet || self.replaces_all() {
+            return Ok(());
+        }
+        let files = overwrite::data_files(&self.place).await?;
+        let Some(part) = files.iter().filter(|path| path.ends_with(".parquet")).min() else {
+            return Ok(());
+        };
+        let Some(file) = self.place.output.open_file(part).await? else { return Ok(()) };
+        let mut found = own.clone();
+        // Its columns are compared as this job would store them. Some it could not store at all.
+        let format = PartReader::open(file, &own.columns).and_then(|reader| {
+            self.format_of(&Table { columns: reader.schema().clone(), ..own.clone() })
+        });
+        if let Ok(format) = format {
+            found.columns = format.stored_schema().clone();
+        }
+        // A pattern or a partitioner of the user's may make any directories, and has no columns.
+        if !own.partition_columns.fields().is_empty() {
+            let keys = split(part).0.split('/').filter_map(|name| name.split_once('='));
+            let keys = keys.map(|(key, _)| Field::new(unescape(key), DataType::Utf8, true));
+            found.partition_columns = Arc::new(Schema::new(keys.collect::<Vec<_>>()));
+        }
+        let fit = found.fit(own);
+        if fit.is_compatible() {
+            return Ok(());
+        }
+        let differences = [fit.conflicts, fit.type_changes].concat().join("\n    ");
+        let place = &self.place;
+        Err(Error::conflict(format!(
+            "these parts would not fit beside {place}/{part}:\n    {differences}"
+        ))
+        .with_help(
+            "give this run the same partitions and types, with --partition-by and --schema or \
+             CAST; or choose another output",
+        ))
+    }
+}
