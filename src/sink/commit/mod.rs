@@ -322,7 +322,8 @@ impl Ledger {
             None => self.succeed(next, new).await?,
             Some(change) => {
                 next.pending.is_operation = true;
-                self.propose(next, Vec::new(), &change).await?;
+                let summary = self.summary_for(&change).await?;
+                self.propose(next, Vec::from_iter(summary), &change).await?;
                 self.delete_staged(new.iter().map(|piece| piece.staged.as_str())).await?;
             }
         }

@@ -48,9 +48,10 @@ impl Ledger {
                 }
                 Some(table) => {
                     let merged = table.fit(&own).require_compatible(&self.place)?;
-                    let has_summary =
-                        table.storage == Storage::Parquet && self.place.file.is_none();
-                    if has_summary && merged.columns != table.columns {
+                    let lacks_columns = own.fit(&merged).merged.columns != own.columns;
+                    let is_outdated = merged.columns != table.columns
+                        || (lacks_columns && !self.output.entry.has_summary);
+                    if is_outdated && self.can_have_summary(table) {
                         let (from, summary) = (table.clone(), self.stage_summary(&merged).await?);
                         let change = Change::Columns { from, to: merged, rewritten: None };
                         self.propose(self.entry.clone(), vec![summary], &change).await?;
@@ -62,6 +63,25 @@ impl Ledger {
             if next == self.output.entry || self.output.try_append(next).await? {
                 return Ok(());
             }
+        }
+    }
+
+    fn can_have_summary(&self, table: &Table) -> bool {
+        table.storage == Storage::Parquet && self.place.file.is_none()
+    }
+
+    /// The summary file that an overwrite puts in place of the present one, if it replaces the table.
+    ///
+    /// A deletion could be carried out late by a paused job, and would then take a newer summary.
+    pub(super) async fn summary_for(&self, change: &Change) -> Result<Option<Piece>> {
+        let replaces_all = matches!(change, Change::Overwrite { scope: Scope::All, .. });
+        match &self.table {
+            Some(own)
+                if replaces_all && self.output.entry.has_summary && self.can_have_summary(own) =>
+            {
+                self.stage_summary(own).await.map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
@@ -126,10 +146,16 @@ impl Ledger {
             };
             let Entry { pending, log_id, publications, .. } = &proposal.next;
             let (job, mut delete) = (self.place.job.clone(), pending.delete.clone());
-            if self.output.entry.has_summary && !next.has_summary {
+            let ends_summary = self.output.entry.has_summary && !next.has_summary;
+            let files = match change {
+                Change::Overwrite { .. } if !ends_summary => &[],
+                _ => proposal.files.as_slice(),
+            };
+            next.has_summary |= !files.is_empty();
+            if ends_summary && files.is_empty() {
                 delete.push(SUMMARY_FILE.into());
             }
-            let renames = pending.parts.iter().chain(&proposal.files);
+            let renames = pending.parts.iter().chain(files);
             let renames = renames.map(|piece| self.rename_of(piece)).collect();
             next.operation = Some(Operation { job: job.clone(), renames, delete });
             let jobs = self.place.job_names().await?;

@@ -149,6 +149,10 @@ impl Inbox {
         self.files.iter().position(|file| file.name.as_deref() == Some(name))
     }
 
+    pub fn has_lost_a_log(&self) -> bool {
+        self.files.iter().any(|file| file.is_log && file.name.is_none())
+    }
+
     /// Writes a line to the log, and rotates it in one of logrotate's styles.
     pub fn rotate(&mut self, rng: &mut Rng) {
         let Some(live) = self.log(LOG) else {
@@ -229,6 +233,11 @@ impl Inbox {
     /// Changes a file's last row, in place or as an editor does. Returns the file.
     pub fn correct(&mut self, rng: &mut Rng) -> Option<usize> {
         let file = self.pick(rng, |file| !file.is_log && file.is_plain())?;
+        // With its old text under a later name, it would look just like a rotated file.
+        let first = self.files[file].rows.first();
+        if self.files.iter().filter(|other| other.rows.first() == first).count() > 1 {
+            return None;
+        }
         self.files[file].rows.last_mut()?.halves += 200;
         self.files[file].was_corrected = true;
         let (path, text) = (self.path_of(file), self.files[file].text());

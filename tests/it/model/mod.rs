@@ -44,6 +44,8 @@ struct World {
     models: BTreeSet<Model>,
     /// Whether no job has been killed since the last recovery.
     is_settled: bool,
+    /// The rows of statements that were killed since then. Each may yet land, when another job clears it up.
+    killed_inserts: Vec<Row>,
     /// Whether `p` has had a reason to be anything but an integer.
     has_fractions: bool,
     /// The output at an earlier time, for a copy of the job's state.
@@ -173,6 +175,8 @@ impl World {
             && self.models.iter().any(|model| model.has_rewritten(files)))
             || (says("\"p\"") && self.has_fractions)
             || (says("no file matches") && files.iter().all(|file| file.name.is_none()))
+            // A log that was copied and emptied looks rewritten once that copy is gone.
+            || (says("app.log has been rewritten") && self.inbox.has_lost_a_log())
             || says("--on-equal-file")
             || (error.kind() == ErrorKind::Conflict && (is_contested || !self.is_settled));
         assert!(is_explained, "{}", self.describe());
@@ -212,6 +216,9 @@ impl World {
                 self.history.push(format!("{action:?} is killed at {point}"));
                 self.models.extend(self.after(&[&action]));
                 self.is_settled = false;
+                if let Action::Insert(row) = action {
+                    self.killed_inserts.push(row);
+                }
                 // In a bucket, a statement is taken for dead after a day.
                 self.clock.advance(Duration::from_secs(25 * 3600));
             }
@@ -233,6 +240,13 @@ impl World {
         let in_order = self.after(&done);
         done.reverse();
         self.models = in_order.into_iter().chain(self.after(&done)).collect();
+        // The paused one may have been clearing up a killed statement while the other overwrote.
+        for row in &self.killed_inserts {
+            let without = self.models.iter().filter(|model| !model.table.contains(row));
+            let insert = |model: &Model| model.after(&Action::Insert(row.clone()), &[]);
+            let landed: Vec<Model> = without.filter_map(insert).collect();
+            self.models.extend(landed);
+        }
     }
 
     /// Runs the job on an earlier copy of its state, and puts the right one back if that is refused.
@@ -295,6 +309,7 @@ impl World {
         if !self.is_settled {
             return;
         }
+        self.killed_inserts.clear();
         rows.sort();
         let is_right = self.models.iter().any(|model| model.table == rows);
         assert!(
@@ -344,6 +359,7 @@ fn run_histories(output: impl Fn() -> Output) {
             sql: sql.clone(),
             models: [Model::default()].into(),
             is_settled: true,
+            killed_inserts: Vec::new(),
             has_fractions: false,
             backup: None,
             history: vec![format!("seed {seed}")],

@@ -127,7 +127,7 @@ async fn a_job_that_still_has_the_old_type_is_refused_at_its_next_commit() {
 }
 
 #[tokio::test]
-async fn the_summary_file_has_all_columns_for_as_long_as_parts_differ() {
+async fn the_summary_file_has_all_columns_once_parts_have_differed() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
     write(&sink(&out, &[]), keyed(0..1)).await.unwrap();
@@ -136,5 +136,12 @@ async fn the_summary_file_has_all_columns_for_as_long_as_parts_differ() {
     write(&sink(&out, &[]), keyed(1..2)).await.unwrap();
     assert_eq!(columns(&out, "_common_metadata"), ["id Int64", "k Utf8", "p Float64"]);
     write(&sink(&out, &[("mode", "overwrite")]), batch(vec![integers("p", 1)])).await.unwrap();
+    assert_eq!(columns(&out, "_common_metadata"), ["p Int64"]);
+    write(&sink(&out, &[("mode", "overwrite"), ("format", "csv")]), keyed(0..1)).await.unwrap();
     assert!(!out.join("_common_metadata").exists());
+
+    let out = scratch.path("fewer");
+    write(&sink(&out, &[]), keyed(0..1)).await.unwrap();
+    write(&sink(&out, &[]), batch(vec![integers("id", 1)])).await.unwrap();
+    assert_eq!(columns(&out, "_common_metadata"), ["id Int64", "k Utf8"]);
 }
