@@ -6,7 +6,6 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use partwise::async_trait;
@@ -60,7 +59,7 @@ impl Sim {
 
     /// Writes or deletes a file behind the jobs' backs.
     #[cfg(all(feature = "cli", target_os = "linux"))]
-    pub fn set(&self, name: &str, content: Option<Bytes>) {
+    pub fn set(&self, name: &str, content: Option<bytes::Bytes>) {
         let path = Path::parse(format!("{ROOT}/{name}")).unwrap();
         match content {
             Some(content) => drop(at_once(self.0.put(&path, content.into())).unwrap()),
