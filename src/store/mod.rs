@@ -187,6 +187,22 @@ impl Store {
         written.map(drop).map_err(|error| self.failed("write", name, error))
     }
 
+    /// Deletes what a kill left of writes in `directory`, of files whose names start with `prefix`.
+    pub(crate) async fn delete_cut_writes(&self, directory: &str, prefix: &str) -> Result<()> {
+        if self.cloud.is_some() {
+            return Ok(());
+        }
+        // A disk has them as `NAME#1`, and HDFS as `.NAME.tmp-ID`.
+        let is_cut = |name: &&String| match name.strip_prefix('.') {
+            Some(hidden) => hidden.starts_with(prefix),
+            None => name.starts_with(prefix) && name.contains('#'),
+        };
+        let (files, _) = self.list(directory).await?;
+        let cut: Vec<String> =
+            files.iter().filter(is_cut).map(|name| join(directory, name)).collect();
+        self.delete(cut).await
+    }
+
     /// Renames a file of `size` bytes over any that has the new name. Returns false if there is no
     /// such file.
     pub(crate) async fn rename(&self, from: &str, to: &str, size: u64) -> Result<bool> {

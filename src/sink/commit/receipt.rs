@@ -55,6 +55,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Deletes the receipts that an earlier owner was killed in the middle of.
+    pub(super) async fn sweep_receipts(&self) -> Result<()> {
+        self.place.shared()?.delete_cut_writes(RECEIPTS, &format!("{}.", self.place.job)).await
+    }
+
     pub(super) fn output_is_ahead(&self) -> Error {
         let Place { job, state, .. } = &self.place;
         Error::conflict(format!(

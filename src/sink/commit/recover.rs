@@ -251,6 +251,7 @@ impl Ledger {
             self.place.output.sync(&self.place.own("")).await?;
         }
         self.withdraw_proposal().await?;
+        self.sweep_receipts().await?;
         if !self.place.has_log_in_output() && self.published <= self.entry.publications {
             // It may still list parts as pending.
             self.write_receipt().await?;

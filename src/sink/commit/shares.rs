@@ -13,7 +13,7 @@ use super::{Checkpoint, CheckpointKind, Ledger};
 use crate::Result;
 use crate::checkpoint::{Share, envelope};
 use crate::clock::Micros;
-use crate::store::{Store, retry};
+use crate::store::{Store, retry, split};
 
 impl Share {
     fn report_name(&self, number: u16) -> String {
@@ -99,6 +99,10 @@ impl Ledger {
         };
         if self.reporter.written.as_ref() != Some(&own) {
             let (name, bytes) = (share.report_name(share.number), envelope::seal(&own));
+            if self.reporter.written.is_none() {
+                let (directory, file) = split(&name);
+                store.delete_cut_writes(directory, file).await?;
+            }
             retry(self.staging.tries, || store.replace(&name, bytes.clone().into())).await?;
             self.reporter.written = Some(own.clone());
         }

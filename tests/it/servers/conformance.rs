@@ -92,7 +92,7 @@ fn odd_partition_values_give_the_same_names(target: fn() -> Target) {
         ("a b", "a b"),
         ("a+b&c<d>", "a+b&c<d>"),
         ("12:30\n#?", "12%3A30%0A%23%3F"),
-        ("..", ".."),
+        ("..", if target.url.starts_with("az") { ".%2E" } else { ".." }),
         ("", "__HIVE_DEFAULT_PARTITION__"),
     ];
     write(&sink(target.store(), &[("success-file", "true")]), batch(0, &cases.map(|case| case.0)));

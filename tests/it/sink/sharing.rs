@@ -147,6 +147,18 @@ async fn a_statement_that_is_paused_anywhere_while_others_clear_up_still_succeed
 }
 
 #[tokio::test]
+async fn a_job_removes_its_own_receipts_that_a_kill_cut_short() {
+    let scratch = Scratch::new();
+    let out = scratch.path("out");
+    begun(sink(&out, &[]), keyed(0..1)).await.finish("1").await.unwrap();
+    let names = ["default.id.2#1", ".default.id.2.tmp-1", "other.id.2#1"];
+    let paths = names.map(|name| out.join("_partwise/output.log/published").join(name));
+    paths.iter().for_each(|path| fs::write(path, "").unwrap());
+    begun(sink(&out, &[]), keyed(1..2)).await.finish("2").await.unwrap();
+    assert_eq!(paths.map(|path| path.exists()), [false, false, true]);
+}
+
+#[tokio::test]
 async fn a_stream_keeps_the_old_parts_until_it_has_caught_up_even_across_a_restart() {
     for mode in ["overwrite", "overwrite-partitions"] {
         let scratch = Scratch::new();
