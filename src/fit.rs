@@ -53,7 +53,8 @@ pub(crate) fn arrays<'a>(
     columns.iter().zip(types).map(|(column, to)| array(column, to, Missing::Refuse)).collect()
 }
 
-/// The schema with every column able to hold nulls.
+/// The schema with every column able to hold nulls. Whether a computed column can be null is the
+/// planner's guess, and not worth failing over.
 pub(crate) fn nullable(schema: &Schema) -> SchemaRef {
     let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
     Arc::new(Schema::new(fields.collect::<Fields>()))

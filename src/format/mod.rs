@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub(crate) use self::options::name_of;
 pub use self::options::{Compat, Compression, CsvOutput, FileFormat, FormatOptions, TimestampUnit};
 use self::parquet::{Parquet, ParquetFile, RowGroup};
-pub(crate) use self::parquet::{PartReader, Splitter};
+pub(crate) use self::parquet::{ParquetPart, Splitter};
 use self::row::RowFormat;
 pub use self::row::{Lines, Printer, RowEncoder};
 use crate::{Error, Result};

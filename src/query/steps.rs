@@ -17,7 +17,6 @@ use datafusion::prelude::Expr;
 use futures::TryStreamExt;
 
 use crate::Result;
-// Whether a computed column can be null is the planner's guess, and not worth failing over.
 use crate::fit::{self, cast, nullable};
 
 /// Rows on their way through a query, with what is known of each beside its columns.

@@ -1,5 +1,7 @@
 //! Where a job's files lie.
 
+use std::collections::BTreeSet;
+
 use crate::Result;
 use crate::store::{Store, join};
 
@@ -75,8 +77,8 @@ impl Place {
         self.own(&join("rejected", name))
     }
 
-    pub async fn staged_names(&self) -> Result<Vec<String>> {
-        Ok(self.output.list(&self.staging("")).await?.0)
+    pub async fn staged_names(&self) -> Result<BTreeSet<String>> {
+        Ok(self.output.list(&self.staging("")).await?.0.into_iter().collect())
     }
 
     /// Whether a process owns the job, or `None` if that cannot be told, as in a remote store.

@@ -5,8 +5,7 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 
 use crate::Result;
-use crate::checkpoint::Share;
-use crate::checkpoint::State;
+use crate::checkpoint::{Share, State};
 use crate::decode::{BadRow, Decoded, Place};
 
 /// An input that hands out [`Chunk`]s in order and can say where it stands.

@@ -31,7 +31,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use self::chunk::{ChunkWriter, Shape};
 use self::levels::{for_each_leaf, present};
-pub(crate) use self::reader::PartReader;
+pub(crate) use self::reader::ParquetPart;
 use self::types::Types;
 use super::{Block, Columns, Compat, Compression, FormatOptions};
 use crate::Result;

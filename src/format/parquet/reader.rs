@@ -15,12 +15,12 @@ use super::schema::reader_options;
 use crate::{Result, fit};
 
 /// One of an output's Parquet parts.
-pub(crate) struct PartReader {
+pub(crate) struct ParquetPart {
     file: File,
     metadata: ArrowReaderMetadata,
 }
 
-impl PartReader {
+impl ParquetPart {
     /// INT96 does not say its unit or whether it has a zone, so it is read as `table` has it.
     pub fn open(file: File, table: &Schema) -> Result<Self> {
         let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;

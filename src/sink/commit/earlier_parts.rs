@@ -6,8 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 
 use super::table::Table;
 use super::{Ledger, overwrite};
-use crate::catalog::Storage;
-use crate::format::PartReader;
+use crate::format::ParquetPart;
 use crate::partition::unescape;
 use crate::store::split;
 use crate::{Error, Result};
@@ -17,8 +16,7 @@ impl Ledger {
     /// judges them all by one.
     pub(super) async fn check_earlier_parts(&self, own: &Table) -> Result<()> {
         // Without a mode, a run that finds such files has been refused already.
-        let may_have_parts = self.sink.options.mode.is_some() && self.place.file.is_none();
-        if !may_have_parts || own.storage != Storage::Parquet || self.replaces_all() {
+        if self.sink.options.mode.is_none() || !self.has_parquet_parts(own) || self.replaces_all() {
             return Ok(());
         }
         let files = overwrite::data_files(&self.place).await?;
@@ -28,7 +26,7 @@ impl Ledger {
         let Some(file) = self.place.output.open_file(part).await? else { return Ok(()) };
         let mut found = own.clone();
         // Its columns are compared as this job would store them. Some it could not store at all.
-        let format = PartReader::open(file, &own.columns).and_then(|reader| {
+        let format = ParquetPart::open(file, &own.columns).and_then(|reader| {
             self.format_of(&Table { columns: reader.schema().clone(), ..own.clone() })
         });
         if let Ok(format) = format {
@@ -44,8 +42,7 @@ impl Ledger {
         if fit.is_compatible() {
             return Ok(());
         }
-        let differences = [fit.conflicts, fit.type_changes].concat().join("\n    ");
-        let place = &self.place;
+        let (place, differences) = (&self.place, fit.differences());
         Err(Error::conflict(format!(
             "these parts would not fit beside {place}/{part}:\n    {differences}"
         ))

@@ -405,6 +405,10 @@ impl Ledger {
     }
 }
 
+fn fresh_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
 pub(super) fn callers_state(saved: &SavedState) -> State {
     let mut state = saved.values.clone();
     state.remove(COLUMNS_KEY);

@@ -51,7 +51,7 @@ impl Ledger {
                     let lacks_columns = own.fit(&merged).merged.columns != own.columns;
                     let is_outdated = merged.columns != table.columns
                         || (lacks_columns && !self.output.entry.has_summary);
-                    if is_outdated && self.can_have_summary(table) {
+                    if is_outdated && self.has_parquet_parts(table) {
                         let (from, summary) = (table.clone(), self.stage_summary(&merged).await?);
                         let change = Change::Columns { from, to: merged, rewritten: None };
                         self.propose(self.entry.clone(), vec![summary], &change).await?;
@@ -66,7 +66,8 @@ impl Ledger {
         }
     }
 
-    fn can_have_summary(&self, table: &Table) -> bool {
+    /// Whether the table is a directory of Parquet parts, and not row parts or a single file.
+    pub(super) fn has_parquet_parts(&self, table: &Table) -> bool {
         table.storage == Storage::Parquet && self.place.file.is_none()
     }
 
@@ -77,7 +78,7 @@ impl Ledger {
         let replaces_all = matches!(change, Change::Overwrite { scope: Scope::All, .. });
         match &self.table {
             Some(own)
-                if replaces_all && self.output.entry.has_summary && self.can_have_summary(own) =>
+                if replaces_all && self.output.entry.has_summary && self.has_parquet_parts(own) =>
             {
                 self.stage_summary(own).await.map(Some)
             }
@@ -99,7 +100,7 @@ impl Ledger {
         let OutputEntry { table, writers, has_summary, .. } = &self.output.entry;
         let is_unused =
             writers.iter().eq([&self.entry.log_id]) && !self.entry.has_rows() && !has_summary;
-        let is_replaced = self.overwrite.is_some() || self.entry.overwrite.is_some();
+        let is_replaced = self.has_overwrite();
         table.as_ref().filter(|_| !(is_unused || (self.place.file.is_some() && is_replaced)))
     }
 
@@ -111,7 +112,7 @@ impl Ledger {
         files: Vec<Piece>,
         change: &Change,
     ) -> Result<bool> {
-        let proposal = Proposal { id: uuid::Uuid::new_v4().simple().to_string(), next, files };
+        let proposal = Proposal { id: super::fresh_id(), next, files };
         let before = self.entry.clone();
         self.append(Entry { proposal: Some(proposal.clone().into()), ..before.clone() }).await?;
         let outcome = self.submit(&proposal, change).await;

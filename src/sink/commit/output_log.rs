@@ -188,7 +188,7 @@ impl OutputLog {
         if self.log.next_number() == 1 {
             self.store.create_directories(&[ENTRIES]).await?;
         }
-        next.author = uuid::Uuid::new_v4().simple().to_string();
+        next.author = super::fresh_id();
         match self.log.append(&next).await {
             Ok(()) => {
                 self.entry = next;

@@ -149,6 +149,11 @@ impl Overwrite {
 }
 
 impl Ledger {
+    /// Whether this run begins an overwrite, or goes on with one.
+    pub(super) fn has_overwrite(&self) -> bool {
+        self.overwrite.is_some() || self.entry.overwrite.is_some()
+    }
+
     /// Whether all that the output holds now is to be replaced by this job's parts.
     pub(super) fn replaces_all(&self) -> bool {
         self.overwrite.or(self.entry.overwrite.as_ref().map(|begun| begun.mode))

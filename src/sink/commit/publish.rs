@@ -68,7 +68,7 @@ impl Ledger {
         if parts.is_empty() {
             return Ok(());
         }
-        let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+        let staged = self.place.staged_names().await?;
         if let Some(gone) = parts.iter().find(|part| !staged.contains(&part.staged)) {
             let name = self.place.staging(&gone.staged);
             return Err(self.place.output.failed(
@@ -163,7 +163,7 @@ impl Ledger {
         if pieces.is_empty() {
             return Ok(Default::default());
         }
-        let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+        let staged = self.place.staged_names().await?;
         Ok(pieces.into_iter().partition(|piece| staged.contains(&piece.staged)))
     }
 
@@ -185,7 +185,7 @@ impl Ledger {
         if self.entry.held.is_empty() {
             return Ok(());
         }
-        let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+        let staged = self.place.staged_names().await?;
         let (held, gone): (Vec<_>, Vec<_>) =
             self.entry.held.iter().cloned().partition(|piece| staged.contains(&piece.staged));
         gone.iter().try_for_each(|piece| self.missing(piece, "is no longer staged"))?;

@@ -12,7 +12,9 @@ use super::entry::{Entry, Loaded, Publication, Shape};
 use super::neighbours::Neighbour;
 use super::output_log::OutputLog;
 use super::table::Table;
-use super::{COLUMNS_KEY, Ledger, Opening, identity, neighbours, overwrite, table_formats};
+use super::{
+    COLUMNS_KEY, Ledger, Opening, fresh_id, identity, neighbours, overwrite, table_formats,
+};
 use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
 use crate::sink::place::Place;
 use crate::sink::write::{Plan, Staging};
@@ -108,7 +110,6 @@ impl Ledger {
             return Err(log.fenced());
         }
         log.explain(check_marker(&place, entry.as_ref()).await).await?;
-        let fresh_id = || uuid::Uuid::new_v4().simple().to_string();
         let mut entry = entry.unwrap_or_else(|| Entry { log_id: fresh_id(), ..Entry::default() });
         (entry.owner, entry.epoch) = (owner.unwrap_or_else(fresh_id), log.next_number());
 
@@ -233,7 +234,7 @@ impl Ledger {
             && saved.values.get(COLUMNS_KEY) == Some(&columns);
         // An overwrite publishes held pieces first, in an entry that has no place for a draft.
         if is_same && (self.overwrite.is_none() || self.entry.held.is_empty()) {
-            let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+            let staged = self.place.staged_names().await?;
             if draft.pieces.iter().all(|piece| staged.contains(&piece.staged)) {
                 (self.entry.draft, self.saved) = (Some(draft), saved);
             }

@@ -15,9 +15,8 @@ use super::entry::{Entry, Overwrite, Rewrite};
 use super::operation::Change;
 use super::table::Table;
 use super::{Ledger, neighbours, overwrite};
-use crate::catalog::Storage;
 use crate::fit::{self, Missing};
-use crate::format::{Compat, FileFormat, Format, PartReader};
+use crate::format::{Compat, FileFormat, Format, ParquetPart};
 use crate::sink::piece::{Content, Piece, is_part_name};
 use crate::sink::place::Place;
 use crate::sink::write::{OpenPart, Staging};
@@ -36,8 +35,7 @@ impl Ledger {
     pub(super) fn type_change(&self) -> Option<(Table, Table)> {
         let (table, own) = (self.binding_table()?, self.table.as_ref()?);
         let may_rewrite = self.sink.options.accept_change
-            && table.storage == Storage::Parquet
-            && self.place.file.is_none()
+            && self.has_parquet_parts(table)
             && !self.replaces_all();
         let fit = table.fit(own);
         let is_needed = !fit.type_changes.is_empty() || self.output.entry.may_mix_types;
@@ -85,7 +83,7 @@ impl Ledger {
         from: &Table,
         to: &Table,
     ) -> Result<Vec<Piece>> {
-        let staged: BTreeSet<String> = self.place.staged_names().await?.into_iter().collect();
+        let staged = self.place.staged_names().await?;
         let earlier = self.entry.rewrite.clone().filter(|rewrite| rewrite.table == *to);
         let mut done = earlier.map(|rewrite| rewrite.parts).unwrap_or_default();
         done.retain(|piece| staged.contains(&piece.staged) && parts.contains(&piece.target));
@@ -169,7 +167,7 @@ impl Rewriter {
 
     fn encode(&self, file: File, name: String) -> Result<Option<OpenPart>> {
         let columns = &self.table.columns;
-        let reader = PartReader::open(file, columns)?;
+        let reader = ParquetPart::open(file, columns)?;
         if !self.has_new_encoding && !self.table.has_other_types(reader.schema()) {
             return Ok(None);
         }

@@ -19,7 +19,7 @@ impl Ledger {
         let Some((name, folder)) = place.file.as_ref().zip(place.output.local_path()) else {
             return Ok(None);
         };
-        let is_replaced = self.overwrite.is_some() || self.entry.overwrite.is_some();
+        let is_replaced = self.has_overwrite();
         let has_rows = self.staging.has_rows() || (self.entry.has_rows() && !is_replaced);
         let old_columns = self.table.as_ref().map(|old| old.columns.fields());
         let has_changed = old_columns.is_some_and(|old| old != plan.layout.columns.fields());

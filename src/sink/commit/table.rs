@@ -154,6 +154,11 @@ impl Fit {
         self.conflicts.is_empty() && self.type_changes.is_empty()
     }
 
+    /// All differences, as the indented lines of a message.
+    pub fn differences(&self) -> String {
+        [&self.conflicts[..], &self.type_changes].concat().join("\n    ")
+    }
+
     /// The merged table, unless the parts do not fit the one at `place` as it is.
     pub fn require_compatible(self, place: &dyn std::fmt::Display) -> Result<Table> {
         if self.is_compatible() {
@@ -166,7 +171,7 @@ impl Fit {
             "write it as it is stored; or choose another output; or replace all that it holds, with \
              --mode overwrite or INSERT OVERWRITE"
         };
-        let differences = [self.conflicts, self.type_changes].concat().join("\n    ");
+        let differences = self.differences();
         let problem = format!("these parts would not fit the table at {place}:\n    {differences}");
         Err(Error::conflict(problem).with_help(help))
     }

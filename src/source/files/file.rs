@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -42,14 +42,11 @@ impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
         let (modified, created) =
             (nanos(metadata.modified()).unwrap_or(0), nanos(metadata.created()));
-        let (changed, node) = {
-            use std::os::unix::fs::MetadataExt;
-            let changed = (metadata.ctime() as u64).wrapping_mul(1_000_000_000);
-            // Inode numbers are used again, and device numbers can change at a reboot.
-            let seed = created.unwrap_or(metadata.dev());
-            let node = XxHash3_64::oneshot_with_seed(seed, &metadata.ino().to_le_bytes());
-            (changed.wrapping_add(metadata.ctime_nsec() as u64), node)
-        };
+        let changed = (metadata.ctime() as u64).wrapping_mul(1_000_000_000);
+        let changed = changed.wrapping_add(metadata.ctime_nsec() as u64);
+        // Inode numbers are used again, and device numbers can change at a reboot.
+        let seed = created.unwrap_or(metadata.dev());
+        let node = XxHash3_64::oneshot_with_seed(seed, &metadata.ino().to_le_bytes());
         Self { size: metadata.len(), modified, changed, node }
     }
 
