@@ -10,12 +10,12 @@ use crate::source::{FileSource, InputFormat, InputOptions, Source};
 
 /// Dialects, framing, the scan, inference, numbers, dates and `--schema`.
 pub fn csv(bytes: &[u8]) {
-    crate::decode::fuzz::read(InputFormat::Csv, bytes);
+    crate::source::fuzz::read(InputFormat::Csv, bytes);
 }
 
-/// JSON Lines, with nested values and inference.
+/// JSON in lines, in sequence and in arrays, with nested values and inference.
 pub fn json(bytes: &[u8]) {
-    crate::decode::fuzz::read(InputFormat::Json, bytes);
+    crate::source::fuzz::read(InputFormat::Json, bytes);
 }
 
 /// A metastore's answer.

@@ -3,6 +3,9 @@
 //! `unsafe` is here because calling code that was compiled for other instructions needs it.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
 /// Runs `work` compiled for AVX2, if the processor has that.
 ///
 /// Only what is inlined gains, so mark the closure `#[inline(always)]` and give it plain loops.
@@ -32,4 +35,32 @@ pub(crate) fn has_avx2() -> bool {
             && is_x86_feature_detected!("pclmulqdq")
     });
     *HAS_ALL
+}
+
+/// For each of the `wanted` bytes, one bit for each place that has it.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(crate) fn masks_avx2<const N: usize>(block: &[u8; 64], wanted: [u8; N]) -> [u64; N] {
+    // SAFETY: the block has 64 bytes, and these loads need no alignment.
+    let (low, high) = unsafe {
+        let at = block.as_ptr();
+        (_mm256_loadu_si256(at.cast()), _mm256_loadu_si256(at.add(32).cast()))
+    };
+    let mut masks = [0; N];
+    for (mask, byte) in masks.iter_mut().zip(wanted) {
+        let byte = _mm256_set1_epi8(byte as i8);
+        let half = |half| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, byte)) as u32);
+        *mask = half(low) | half(high) << 32;
+    }
+    masks
+}
+
+/// Sets each bit at or below which an odd number of bits are set.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "pclmulqdq")]
+pub(crate) fn parity_avx2(bits: u64) -> u64 {
+    let product = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(bits as i64), _mm_set1_epi8(-1));
+    _mm_cvtsi128_si64(product) as u64
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 /// Bytes that may be read, but mean nothing, after a buffer's last. Parsers read in fixed widths.
-pub(super) const PADDING: usize = 64;
+pub(crate) const PADDING: usize = 64;
 
 /// Input bytes to a chunk: they and their columns stay in one core's cache.
 pub(crate) const BLOCK_BYTES: usize = 512 << 10;
@@ -32,7 +32,7 @@ impl Buffer {
         &self.room[..self.len]
     }
 
-    pub(super) fn padded(&self) -> &[u8] {
+    pub(crate) fn padded(&self) -> &[u8] {
         &self.room
     }
 
@@ -102,12 +102,12 @@ impl Block {
     }
 
     /// The index of the span that holds a position.
-    pub(super) fn span_at(&self, position: usize) -> usize {
+    pub(crate) fn span_at(&self, position: usize) -> usize {
         self.spans.partition_point(|span| span.start <= position) - 1
     }
 
     /// The span and the line of each of these positions. It is quickest if they ascend.
-    pub(super) fn lines(
+    pub(crate) fn lines(
         &self,
         positions: impl Iterator<Item = usize>,
         line_end: u8,

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::block::Block;
-use super::build::Builder;
-use super::cells::Cells;
+use super::json::objects::{Refusal, Splitter};
 use super::layout::Layout;
-use super::objects::{Refusal, Splitter};
-use super::split::{Fault, Tile, split_csv, split_json, split_text};
-use super::table::Table;
-use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, json, misfit};
-use crate::Result;
+use super::schema::folders::Folders;
+use super::schema::table::Table;
+use super::tile::{Fault, Tile};
+use super::values::build::Builder;
+use super::values::cells::Cells;
+use super::values::misfit;
+use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, csv, json, text};
+use crate::{Error, Result};
 
 /// The columns that say where a row came from, less those whose names the data has taken.
 pub(crate) fn metadata_fields(table: &Table) -> Vec<Field> {
@@ -52,7 +54,7 @@ pub(crate) struct Rows {
     /// Where each row of the batch starts in the block.
     pub starts: Vec<u32>,
     pub empty_rows: usize,
-    pub(super) faults: Vec<Fault>,
+    pub(crate) faults: Vec<Fault>,
 }
 
 impl Rows {
@@ -106,22 +108,22 @@ impl Decoder {
                 .map(|(last, first)| (last - first) as f32 / block.buffer.len() as f32);
             for (builder, field) in builders.iter_mut().flatten() {
                 tile.field(*field, &mut ranges);
-                builder.push(&cells, &ranges);
+                builder.push(&Cells { mark: layout.mark_of(*field), ..cells }, &ranges);
                 share.inspect(|share| builder.expect(1.05 / share));
             }
             starts.extend_from_slice(tile.starts);
         };
         let leftovers = match layout.format {
-            InputFormat::Csv => split_csv(block, layout, &mut each),
+            InputFormat::Csv => csv::split(block, layout, &mut each),
             InputFormat::Json => {
                 let mut splitter =
                     Splitter::new(&table.columns, policy == OnNewColumn::Ignore, |i| {
                         projection.contains(&i)
                     });
                 let refuse = |refusal, line| misfit::object(&cells, refusal, line);
-                split_json(block, layout, (&mut splitter, table.len()), refuse, &mut each)
+                json::split(block, layout, (&mut splitter, table.len()), refuse, &mut each)
             }
-            _ => split_text(block, layout, &mut each),
+            _ => text::split(block, layout, &mut each),
         };
 
         let (mut faults, mut kept) = (leftovers.faults, Vec::new());
@@ -153,6 +155,10 @@ impl Decoder {
                 None => self.metadata(block, &starts, field),
             });
         }
+        let folders = table.folders_of(layout, block);
+        if !folders.is_empty() {
+            self.add_folders(block, &starts, &folders, projection, &mut arrays, &mut refuse)?;
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(starts.len()));
         let mut batch = RecordBatch::try_new_with_options(schema.into(), arrays, &options)?;
         if !kept.is_empty() {
@@ -170,6 +176,58 @@ impl Decoder {
         }
         faults.sort_by_key(|fault| fault.start);
         Ok(Rows { batch, starts, empty_rows: leftovers.empty_rows, faults })
+    }
+
+    /// Fills in the columns that the records lack, and that the folders of their spans have.
+    fn add_folders(
+        &self,
+        block: &Block,
+        starts: &[u32],
+        folders: &[Folders],
+        projection: &[usize],
+        arrays: &mut [ArrayRef],
+        refuse: &mut dyn FnMut(usize, &String, Error),
+    ) -> Result<()> {
+        let (table, policy) = (&*self.table, self.table.options.on_new_column);
+        let spans = UInt32Array::from_iter_values(
+            starts.iter().map(|&start| block.span_at(start as usize) as u32),
+        );
+        let rows_of = |span: usize| {
+            let first_from =
+                |span| spans.values().partition_point(|&other| (other as usize) < span);
+            first_from(span)..first_from(span + 1)
+        };
+        for (span, folders) in folders.iter().enumerate().filter(|_| policy != OnNewColumn::Ignore)
+        {
+            if let Some(key) = table.unknown_key(folders) {
+                rows_of(span).for_each(|row| refuse(row, key, misfit::new_column(policy)));
+            }
+        }
+        for (array, &index) in arrays.iter_mut().zip(projection) {
+            let Some(column) = table.columns.get(index) else { continue };
+            // Any object of JSON may have the key itself.
+            let is_json = self.layout.format == InputFormat::Json;
+            let may_lack = is_json || self.fields[index].is_none();
+            if !may_lack || !folders.iter().any(|folders| folders.has(&column.name)) {
+                continue;
+            }
+            let (values, misfits) = Folders::values(folders, column, &table.options)?;
+            // A folder may be only named like a key of the objects, as `day=2026-01` is.
+            for (span, reason) in misfits.into_iter().filter(|_| column.from_folder || !is_json) {
+                let lacking = rows_of(span).filter(|&row| array.is_null(row));
+                lacking.for_each(|row| refuse(row, &column.name, reason.clone()));
+            }
+            let values = arrow::compute::take(&values, &spans, None)?;
+            *array = match array.null_count() == array.len() {
+                true => values,
+                false => arrow::compute::kernels::zip::zip(
+                    &arrow::compute::is_null(array)?,
+                    &values,
+                    array,
+                )?,
+            };
+        }
+        Ok(())
     }
 
     /// The range of the record that starts at a position, without its line end.

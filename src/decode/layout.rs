@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::csv::Dialect;
-use super::number::Mark;
-use super::scan::census;
-use super::{InputFormat, InputOptions, count_lines};
+use super::csv::scan::census;
+use super::csv::{Certainty, Dialect};
+use super::json::{Framing, Records, framing};
+use super::values::number::Mark;
+use super::{InputFormat, InputOptions, MAX_COLUMNS, count_lines, text};
 
 /// All that is needed to read a record, apart from the columns' types. It is saved in checkpoints and
 /// with rejected rows, so a new field needs a default.
@@ -13,20 +14,45 @@ use super::{InputFormat, InputOptions, count_lines};
 #[serde(default)]
 pub(crate) struct Layout {
     pub format: InputFormat,
-    pub(super) delimiter: char,
-    pub(super) line_end: char,
+    pub(crate) delimiter: char,
+    pub(crate) line_end: char,
+    pub(crate) quote: Option<char>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) quote_certainty: Certainty,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) escape: Option<char>,
+    /// Whether a backslash may yet turn out to be the escape.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_escape_open: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) comment: Option<char>,
+    /// Whether a comment named the columns, so that a later one may name others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) has_directives: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) framing: Framing,
+    /// How many of the folders above the file may give it columns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folder_levels: usize,
     /// Whether spaces follow each delimiter.
-    pub(super) padded: bool,
-    pub(super) decimal_mark: Mark,
+    pub(crate) padded: bool,
+    pub(crate) decimal_mark: Mark,
+    /// The fields that have the other decimal mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) other_mark: Vec<usize>,
     /// The name of each field of CSV or text.
-    pub(super) columns: Vec<String>,
+    pub(crate) columns: Vec<String>,
     /// Fields after those, which have neither a name nor values.
-    pub(super) empty_columns: usize,
+    pub(crate) empty_columns: usize,
     /// Whether each span is one record, whatever line ends it holds.
     pub messages: bool,
     /// Whether a row of only delimiters and spaces is data. Such an input is never checkpointed.
     #[serde(skip)]
-    pub(super) keeps_blank_rows: bool,
+    pub(crate) keeps_blank_rows: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Default for Layout {
@@ -41,6 +67,15 @@ impl Layout {
             format,
             delimiter: ',',
             line_end: '\n',
+            quote: Some('"'),
+            quote_certainty: Certainty::Known,
+            escape: None,
+            is_escape_open: false,
+            comment: None,
+            has_directives: false,
+            framing: Framing::Lines,
+            folder_levels: 0,
+            other_mark: Vec::new(),
             padded: false,
             decimal_mark: Mark::Plain,
             columns: Vec::new(),
@@ -52,26 +87,55 @@ impl Layout {
 
     /// A saved layout, with what the user has said since.
     pub fn with_options(mut self, options: &InputOptions) -> Self {
-        if options.decimal_comma && self.format != InputFormat::Json {
-            self.decimal_mark = Mark::Comma;
+        if self.format != InputFormat::Json && (options.decimal_comma || options.decimal_point) {
+            self.decimal_mark = if options.decimal_comma { Mark::Comma } else { Mark::Point };
+            self.other_mark.clear();
         }
+        if self.format != InputFormat::Csv {
+            return self;
+        }
+        if let Some(quote) = options.quote {
+            (self.quote, self.quote_certainty) = (quote.0.map(char::from), Certainty::Known);
+        }
+        if let Some(escape) = options.escape {
+            // A quote that escapes itself is a doubled one.
+            self.escape = escape.0.map(char::from).filter(|&escape| Some(escape) != self.quote);
+            self.is_escape_open = false;
+        }
+        self.comment = options.comment.map(char::from).or(self.comment);
         self
+    }
+
+    /// Whether records read the same in both, however sure each is of that.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        let Self { quote_certainty, is_escape_open, .. } = *other;
+        self == other || Self { quote_certainty, is_escape_open, ..self.clone() } == *other
+    }
+
+    /// Whether the characters that give CSV its shape can be told from each other.
+    pub(crate) fn has_distinct_specials(&self) -> bool {
+        let specials = [Some(self.delimiter), self.quote, self.escape, self.comment];
+        let is_fit = |special: char| {
+            special.is_ascii()
+                && !matches!(special, '\n' | '\r')
+                && specials.iter().filter(|&&other| other == Some(special)).count() == 1
+        };
+        specials.into_iter().flatten().all(is_fit)
     }
 
     /// Whether this can be read by. Layouts in rejected rows may have been edited.
     pub fn is_valid(&self) -> bool {
         let names: std::collections::HashSet<_> = self.columns.iter().collect();
         let has_its_columns = match self.format {
-            InputFormat::Csv => (1..=super::MAX_COLUMNS).contains(&names.len()),
+            InputFormat::Csv => (1..=MAX_COLUMNS).contains(&names.len()),
             InputFormat::Text => names.len() == 1,
             InputFormat::Json => true,
             InputFormat::Parquet => false,
         };
         has_its_columns
             && names.len() == self.columns.len()
-            && self.empty_columns <= super::MAX_COLUMNS
-            && self.delimiter.is_ascii()
-            && !matches!(self.delimiter, '"' | '\n' | '\r')
+            && self.empty_columns <= MAX_COLUMNS
+            && self.has_distinct_specials()
             && matches!(self.line_end, '\n' | '\r')
     }
 
@@ -79,11 +143,38 @@ impl Layout {
         self.line_end as u8
     }
 
-    pub(super) fn dialect(&self) -> Dialect {
+    /// How many fields a record of CSV has.
+    pub(crate) fn width(&self) -> usize {
+        self.columns.len() + self.empty_columns
+    }
+
+    pub(crate) fn mark_of(&self, field: usize) -> Mark {
+        if self.other_mark.contains(&field) { self.decimal_mark.other() } else { self.decimal_mark }
+    }
+
+    /// Whether each record ends with a line end.
+    pub fn has_lines(&self) -> bool {
+        self.framing == Framing::Lines
+    }
+
+    /// Whether the records are the items of a JSON array.
+    pub fn is_array(&self) -> bool {
+        self.framing == Framing::Array
+    }
+
+    /// Where the first record ends, in JSON that is not in lines.
+    pub fn first_value_end(rows: &[u8]) -> Option<usize> {
+        framing::next_value(rows, 0).map(|(_, end)| end)
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
         let delimiter = self.delimiter as u8;
         Dialect {
             delimiter,
             line_end: self.line_end(),
+            quote: self.quote.map(|quote| quote as u8),
+            escape: self.escape.map(|escape| escape as u8),
+            comment: self.comment.map(|comment| comment as u8),
             is_padded: self.padded && delimiter != b' ',
             keeps_blank_rows: self.keeps_blank_rows,
         }
@@ -93,35 +184,51 @@ impl Layout {
     pub fn last_record_end(&self, bytes: &[u8]) -> usize {
         match self.format {
             InputFormat::Csv => self.dialect().last_record_end(bytes),
-            _ => memchr::memrchr(self.line_end(), bytes).map_or(0, |at| at + 1),
+            _ if self.has_lines() => text::whole_lines(bytes, self.line_end()),
+            _ => framing::whole_values(bytes),
         }
+    }
+
+    /// The length of those of some whole records that fit `limit`, or of a few if the first does not.
+    pub fn records_within(&self, records: &[u8], mut limit: usize) -> usize {
+        while limit < records.len() {
+            match self.last_record_end(&records[..limit]) {
+                0 => limit = 2 * limit + 1,
+                end => return end,
+            }
+        }
+        records.len()
     }
 
     /// The length of the records that are certainly whole, and their line ends. `bytes` starts with
     /// a record, and if it `is_all` ends with one.
     pub fn whole_records(&self, bytes: &[u8], is_all: bool) -> (usize, u64) {
         let (lines, has_quotes) = census(bytes, self.line_end());
-        let length = match has_quotes {
-            _ if is_all => bytes.len(),
-            true => self.last_record_end(bytes),
-            false => memchr::memrchr(self.line_end(), bytes).map_or(0, |at| at + 1),
+        let is_usual = self.quote == Some('"') && self.escape.is_none() && self.has_lines();
+        let length = if is_all {
+            bytes.len()
+        } else if is_usual && !has_quotes {
+            text::whole_lines(bytes, self.line_end())
+        } else {
+            self.last_record_end(bytes)
         };
         (length, lines - count_lines(&bytes[length..], self.line_end()))
     }
 
     /// The end of the text of the record at `start`, and the start of the next, in a span that ends
     /// with `bytes`.
-    pub(super) fn record_end(&self, bytes: &[u8], start: usize) -> (usize, usize) {
+    pub(crate) fn record_end(&self, bytes: &[u8], start: usize) -> (usize, usize) {
         if self.messages {
             return (bytes.len(), bytes.len());
         }
-        if self.format == InputFormat::Csv {
-            let record = self.dialect().record(bytes, start, |_, _| {});
-            return (record.end, record.next);
+        match self.format {
+            InputFormat::Csv => {
+                let record = self.dialect().record(bytes, start, |_, _| {});
+                (record.end, record.next)
+            }
+            InputFormat::Json => Records::end_of(bytes, start, self),
+            _ => text::line(bytes, start, self.line_end()),
         }
-        let end =
-            memchr::memchr(self.line_end(), &bytes[start..]).map_or(bytes.len(), |n| start + n);
-        (end - usize::from(end > start && bytes[end - 1] == b'\r'), (end + 1).min(bytes.len()))
     }
 
     /// This layout and the options that change values, as lines for a person.
@@ -133,6 +240,13 @@ impl Layout {
             let has_header = !options.no_header && !self.messages;
             lines.push(format!("header: {}", if has_header { "yes" } else { "no" }));
         }
+        match self.quote {
+            Some('"') => {}
+            Some(quote) => lines.push(format!("quote: {quote:?}")),
+            None => lines.push("quote: none".into()),
+        }
+        lines.extend(self.escape.map(|escape| format!("escape: {escape}")));
+        lines.extend(self.comment.map(|comment| format!("comment: {comment}")));
         lines.extend((self.line_end == '\r').then(|| "line end: CR".into()));
         lines.extend((self.decimal_mark == Mark::Comma).then(|| "decimal mark: comma".into()));
         lines.extend(options.skip_rows.map(|count| format!("skipped lines: {count}")));

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use super::block::Block;
 use super::decoder::Decoder;
 use super::layout::Layout;
-use super::sniff::{sniff, text_column};
-use super::table::{Notices, Table};
-use super::{InputFormat, InputOptions};
+use super::schema::table::Table;
+use super::sniff::sniff;
+use super::{InputFormat, InputOptions, Notices, Reach, Settled, text};
 use crate::{Error, Result};
 
 /// The values of some messages.
@@ -80,7 +80,7 @@ impl MessageDecoder {
             InputFormat::Json => Some(Layout::new(InputFormat::Json)),
             InputFormat::Csv => saved_layout.filter(|layout| layout.format == InputFormat::Csv),
             InputFormat::Text => Some(Layout {
-                columns: vec![text_column(&options)?],
+                columns: vec![text::column(&options)?],
                 ..Layout::new(InputFormat::Text)
             }),
             InputFormat::Parquet => {
@@ -116,19 +116,28 @@ impl MessageDecoder {
 
     /// Looks for new columns. Returns whether the schema has changed.
     pub fn learn(&mut self, messages: &Messages) -> Result<bool> {
-        let layout = match &self.decoder {
-            Some(decoder) if !self.table.finds_new_columns(decoder.layout(), &messages.0) => {
+        let (bytes, options) = (messages.0.buffer.bytes(), &self.table.options);
+        let mut layout = match &self.decoder {
+            Some(decoder) => Layout::clone(decoder.layout()),
+            None => match sniff(bytes, true, Some(InputFormat::Csv), options)? {
+                Some(head) => Layout { messages: true, line_end: '\n', ..head.layout },
+                None => return Ok(false),
+            },
+        };
+        match layout.settle(bytes, Reach::End, options)? {
+            Settled::Unchanged
+                if self.decoder.is_some()
+                    && !self.table.finds_new_columns(&layout, &messages.0) =>
+            {
                 return Ok(false);
             }
-            Some(decoder) => Layout::clone(decoder.layout()),
-            None => {
-                let options = &self.table.options;
-                match sniff(messages.0.buffer.bytes(), true, Some(InputFormat::Csv), options)? {
-                    Some(head) => Layout { messages: true, line_end: '\n', ..head.layout },
-                    None => return Ok(false),
-                }
+            Settled::Unchanged => {}
+            Settled::Changed(settled, notice) => {
+                notice.into_iter().for_each(|notice| self.notices.give(notice));
+                layout = *settled;
             }
-        };
+            Settled::Doubtful { error, .. } => return Err(error.context("in a message")),
+        }
         let (mut table, before) = (Table::clone(&self.table), self.table.len());
         table.observe(&layout, &messages.0)?;
         table.conclude()?.into_iter().for_each(|notice| self.notices.give(notice));

@@ -4,52 +4,49 @@
 //! columns from a sample. A `Decoder` then splits each `Block` of whole records into cells, and parses
 //! them column by column: by a quick parser for the usual spelling, else by a careful one.
 
+mod binary;
 mod block;
-mod build;
-mod cells;
-mod column;
 mod csv;
-mod declared;
 mod decoder;
-mod fill;
-#[cfg(any(fuzzing, test))]
-pub(crate) mod fuzz;
-mod infer;
 mod json;
-mod lanes;
 mod layout;
-mod mark;
 #[cfg(feature = "kafka")]
 mod messages;
-mod misfit;
-mod number;
-mod objects;
+mod notices;
 mod options;
 mod parquet;
 mod rows;
-mod scan;
+mod schema;
 mod sniff;
-mod split;
-mod table;
 #[cfg(test)]
 mod tests;
-mod time;
+mod text;
+mod tile;
+mod values;
 
+pub(crate) use binary::refuse_binary;
 pub(crate) use block::{BLOCK_BYTES, Block, Buffer, Span, count_lines};
 pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
 pub(crate) use messages::{MessageDecoder, Messages};
-pub use options::{InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn};
+pub(crate) use notices::Notices;
+pub use options::{
+    InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn, OptionalChar,
+};
 pub use rows::{BadRow, Decoded, Place};
+pub(crate) use schema::folders::Folders;
+pub(crate) use schema::size::Shape;
+pub(crate) use schema::table::Table;
 pub(crate) use sniff::{Head, sniff};
-pub(crate) use table::{Notices, Table};
 
+pub(crate) use self::csv::{Reach, Settled};
 pub(crate) use self::parquet::ParquetFile;
 use crate::Error;
 
 /// The longest record that is read.
 pub(crate) const MAX_RECORD_BYTES: usize = 128 << 20;
+/// The most columns, with each field of a nested column counted as one.
 const MAX_COLUMNS: usize = 10_000;
 
 fn too_many_columns() -> Error {
@@ -59,11 +56,6 @@ fn too_many_columns() -> Error {
 fn not_utf8() -> Error {
     Error::bad_input("this is not valid text in UTF-8, or in the encoding that was given")
         .with_help("say how the file was saved, like --encoding latin1 or --encoding gbk")
-}
-
-fn open_quote() -> Error {
-    Error::bad_input("a quote opens a field, but is not closed at the field's end")
-        .with_help("close the quote, and double any quotes inside the field")
 }
 
 /// A job starts again after this, from its last checkpoint.

@@ -1,5 +1,7 @@
 //! How to read an input.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,10 @@ pub struct InputOptions {
     #[arg(long)]
     pub no_header: bool,
 
+    /// The first row has the names of the columns, even if it looks like data
+    #[arg(long, conflicts_with = "no_header", help_heading = DIALECT)]
+    pub header: bool,
+
     /// Whether partwise wrote the input, so that every row and every space in it is data.
     #[arg(skip)]
     pub(crate) is_own_part: bool,
@@ -33,9 +39,29 @@ pub struct InputOptions {
     #[arg(long)]
     pub follow: bool,
 
+    /// Whether folders named like dt=2027-01-02 under an input become columns [default: true]
+    #[arg(long, value_name = "true|false")]
+    pub folder_columns: Option<bool>,
+
+    /// Leave files that changed more recently than this for later, like 30s
+    #[arg(long, value_parser = options::duration, value_name = "DURATION", help_heading = CHANGES)]
+    pub min_age: Option<Duration>,
+
     /// The character between fields, or tab, space or \001
     #[arg(long, value_parser = options::character, value_name = "CHAR", help_heading = DIALECT)]
     pub delimiter: Option<u8>,
+
+    /// The character around fields, or none
+    #[arg(long, value_parser = optional_char, value_name = "CHAR", help_heading = DIALECT)]
+    pub quote: Option<OptionalChar>,
+
+    /// The character before a quote inside a field, or none if such quotes are doubled
+    #[arg(long, value_parser = optional_char, value_name = "CHAR", help_heading = DIALECT)]
+    pub escape: Option<OptionalChar>,
+
+    /// Pass over the lines of CSV that start with this character
+    #[arg(long, value_parser = options::character, value_name = "CHAR", help_heading = DIALECT)]
+    pub comment: Option<u8>,
 
     /// Lines to pass over at the top of each file
     #[arg(long, value_name = "N", help_heading = DIALECT)]
@@ -49,13 +75,18 @@ pub struct InputOptions {
     #[arg(long, value_name = "WORD", allow_hyphen_values = true, help_heading = DIALECT)]
     pub null: Vec<String>,
 
-    /// How dates or times are written, like '%d/%m/%Y' or '%m/%d/%y %H:%M'
+    /// How dates or times are written, like '%d/%m/%Y' or '%m/%d/%y %H:%M'; or epoch_s, epoch_ms, epoch_us
+    /// or epoch_ns, for the columns that --schema declares as times
     #[arg(long, value_parser = date_format, value_name = "PATTERN", help_heading = DIALECT)]
     pub date_format: Option<String>,
 
     /// Numbers are written like 1.234,56
     #[arg(long, help_heading = DIALECT)]
     pub decimal_comma: bool,
+
+    /// Numbers are written like 1,234.56
+    #[arg(long, conflicts_with = "decimal_comma", help_heading = DIALECT)]
+    pub decimal_point: bool,
 
     /// What to do with a column that earlier input did not have
     #[arg(long, value_enum, default_value = "add", value_name = "ACTION", help_heading = CHANGES)]
@@ -77,6 +108,28 @@ impl Default for InputOptions {
     }
 }
 
+impl InputOptions {
+    /// Whether the header is to be looked for below any titles.
+    pub(super) fn finds_header(&self) -> bool {
+        !self.no_header && self.skip_rows.is_none()
+    }
+}
+
+/// An ASCII character that has a meaning in CSV, or `None` if no character has that meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OptionalChar(pub Option<u8>);
+
+fn optional_char(text: &str) -> Result<OptionalChar, String> {
+    match text {
+        _ if text.eq_ignore_ascii_case("none") => Ok(OptionalChar(None)),
+        r"\\" => Ok(OptionalChar(Some(b'\\'))),
+        _ => match options::character(text) {
+            Ok(byte) if byte.is_ascii_punctuation() => Ok(OptionalChar(Some(byte))),
+            _ => Err("give one punctuation mark, or none".into()),
+        },
+    }
+}
+
 /// What an input holds.
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,7 +138,7 @@ pub enum InputFormat {
     /// Separated values
     #[value(alias = "tsv")]
     Csv,
-    /// JSON Lines: one object on each line
+    /// JSON objects: on lines of their own, one after another, or in an array
     #[value(alias = "jsonl", alias = "ndjson")]
     Json,
     /// One column, named line
@@ -149,9 +202,10 @@ fn encoding(name: &str) -> Result<&'static Encoding, String> {
 
 fn date_format(pattern: &str) -> Result<String, String> {
     let is_valid = chrono::format::StrftimeItems::new(pattern).parse().is_ok();
-    if is_valid && pattern.contains('%') {
+    if (is_valid && pattern.contains('%')) || super::values::time::epoch_digits(pattern).is_some() {
         Ok(pattern.into())
     } else {
-        Err("write it with %Y, %m, %d, %H, %M and %S, like '%d/%m/%Y'".into())
+        Err("write it with %Y, %m, %d, %H, %M and %S, like '%d/%m/%Y', or give epoch_s or epoch_ms"
+            .into())
     }
 }

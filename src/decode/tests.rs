@@ -6,8 +6,11 @@ use arrow::array::{AsArray, RecordBatch};
 use fastrand::Rng;
 
 use super::block::PADDING;
-use super::number::{Mark, Number, quick_decimal, quick_float, quick_integer};
-use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table, lanes, scan, time};
+use super::csv::scan;
+use super::values::lanes;
+use super::values::number::{Mark, Number, quick_decimal, quick_float, quick_integer};
+use super::values::time;
+use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table};
 
 fn padded(text: &str) -> Vec<u8> {
     [text.as_bytes(), &[b'7'; PADDING]].concat()

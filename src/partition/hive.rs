@@ -60,14 +60,23 @@ fn push_escaped(out: &mut String, text: &str) {
 pub fn unescape(name: &str) -> String {
     let mut pieces = name.split('%');
     let mut text = pieces.next().unwrap_or_default().to_owned();
+    let mut escaped = Vec::new();
+    // Hive escapes single characters. Arrow and DuckDB escape each byte of UTF-8.
+    let decode = |bytes: Vec<u8>| {
+        String::from_utf8(bytes)
+            .unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect())
+    };
     for piece in pieces {
         let digits = piece.get(..2).filter(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()));
-        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-            Some(byte) => text.extend(std::iter::once(char::from(byte)).chain(piece[2..].chars())),
-            None => text.extend(["%", piece]),
+        let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        escaped.extend(byte);
+        let rest = if byte.is_some() { ["", &piece[2..]] } else { ["%", piece] };
+        if rest != ["", ""] {
+            text += &decode(std::mem::take(&mut escaped));
+            text.extend(rest);
         }
     }
-    text
+    text + &decode(escaped)
 }
 
 /// The type in which a column's values are told apart and spelt, if it can name directories.

@@ -21,6 +21,7 @@ mod shape;
 mod steps;
 mod table;
 mod time;
+mod timestamps;
 mod watermark;
 mod windows;
 

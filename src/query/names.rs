@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{DataType, Fields};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{self, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::{CopyToSource, Statement};
@@ -76,9 +76,12 @@ async fn respell_statement(
     let mut names = Names::default();
     for table in state.resolve_table_references(statement)? {
         if let Ok(schema) = state.schema_for_ref(table.clone())
-            && let Some(table) = schema.table(table.table()).await?
+            && let Some(found) = schema.table(table.table()).await?
         {
-            names.learn(table.schema().fields());
+            names.learn(found.schema().fields());
+            if table.table() == INPUT {
+                names.input = found.schema().fields().clone();
+            }
         }
     }
     visit(statement, &mut names);
@@ -153,6 +156,8 @@ struct Names {
     columns: HashMap<String, BTreeSet<String>>,
     /// The same for quoted aliases.
     aliases: HashMap<String, BTreeSet<String>>,
+    /// The columns of the table `input`.
+    input: Fields,
     structs: HashSet<String>,
     mentioned: HashSet<String>,
     /// Where the names of tables and functions stand.
@@ -164,10 +169,23 @@ impl Names {
         for field in fields {
             let lower = field.name().to_lowercase();
             self.columns.entry(lower.clone()).or_default().insert(field.name().clone());
-            if let arrow::datatypes::DataType::Struct(children) = field.data_type() {
+            if let DataType::Struct(_) = field.data_type() {
                 self.structs.insert(lower);
-                self.learn(children);
             }
+            self.learn_inside(field.data_type());
+        }
+    }
+
+    fn learn_inside(&mut self, data_type: &DataType) {
+        match data_type {
+            DataType::Struct(fields) => self.learn(fields),
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                self.learn_inside(item.data_type())
+            }
+            DataType::Map(entry, _) if let DataType::Struct(pair) = entry.data_type() => {
+                pair.iter().for_each(|half| self.learn_inside(half.data_type()));
+            }
+            _ => {}
         }
     }
 
@@ -300,7 +318,21 @@ impl Respell<'_> {
         }
     }
 
+    /// Makes `*` leave out the hidden columns of the input, and those that the query computes anew.
     fn hide_from_stars(&self, select: &mut Select) {
+        let replaced = select.projection.iter().filter_map(|item| match item {
+            SelectItem::ExprWithAlias { alias, .. } => {
+                let name = alias
+                    .quote_style
+                    .map_or(self.names.spelling(&alias.value), |_| Some(&alias.value))?;
+                self.names.input.find(name).map(|_| name.to_owned())
+            }
+            _ => None,
+        });
+        let hidden: BTreeSet<String> = replaced.chain(self.hidden.iter().cloned()).collect();
+        if hidden.is_empty() {
+            return;
+        }
         let tables = select.from.iter().flat_map(|from| {
             std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
         });
@@ -331,8 +363,10 @@ impl Respell<'_> {
                 let names = [except.first_element].into_iter().chain(except.additional_elements);
                 left_out.extend(names.map(|name| ObjectName::from(vec![name])));
             }
-            left_out.retain(|name| !self.hidden.contains(&unquoted(name)));
-            left_out.extend(self.hidden.iter().map(|name| vec![Ident::new(name)].into()));
+            left_out.retain(|name| {
+                !hidden.iter().any(|hidden| hidden.to_lowercase() == unquoted(name))
+            });
+            left_out.extend(hidden.iter().map(|name| vec![Ident::with_quote('"', name)].into()));
             options.opt_exclude = Some(ExcludeSelectItem::Multiple(left_out));
         }
     }
@@ -343,9 +377,12 @@ impl VisitorMut for Respell<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         self.name_expressions(select);
-        if !self.hidden.is_empty() {
-            self.hide_from_stars(select);
-        }
+        self.hide_from_stars(select);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        super::timestamps::rewrite_cast(expr);
         ControlFlow::Continue(())
     }
 

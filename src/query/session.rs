@@ -22,8 +22,8 @@ use super::pool::Pool;
 use crate::Result;
 use crate::clock::Clock;
 
-/// A session whose integer arithmetic fails where it would wrap, whose `now()` has microseconds,
-/// and whose operators spill once they hold `memory` bytes.
+/// A session whose integer arithmetic fails where it would wrap, whose timestamps have
+/// microseconds, and whose operators spill once they hold `memory` bytes.
 pub(crate) fn session_context(memory: u64, threads: usize) -> Result<SessionContext> {
     let memory = usize::try_from(memory).unwrap_or(usize::MAX);
     let threads = threads.max(1);
@@ -43,6 +43,7 @@ pub(crate) fn session_context(memory: u64, threads: usize) -> Result<SessionCont
         .build();
     let context = SessionContext::new_with_state(state);
     register_present(&context, None);
+    super::timestamps::register(&context);
     Ok(context)
 }
 

@@ -140,6 +140,10 @@ pub struct SinkOptions {
     #[arg(help_heading = "Job")]
     pub memory: u64,
 
+    /// The most partitions that may get rows between two checkpoints
+    #[arg(long, value_name = "COUNT", default_value_t = 100_000, help_heading = "Job")]
+    pub max_partitions: usize,
+
     /// How many threads work at once [default: all cores]
     #[arg(long, value_name = "COUNT", help_heading = "Job")]
     #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=256))]

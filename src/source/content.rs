@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use crate::Error;
+use super::compression::{Compression, uncompressed_name};
 use crate::decode::{InputFormat, InputOptions};
 
 pub(super) type Reader = Box<dyn Read + Send>;
@@ -20,11 +20,9 @@ pub(super) struct Content {
     /// Whether these are the file's own bytes.
     pub is_raw: bool,
     pub is_parquet: bool,
-}
-
-/// A name without the suffix of a compression.
-pub(super) fn uncompressed_name(name: &str) -> &str {
-    [".gz", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+    /// The zero bytes before the text. A writer leaves them if it goes on at its old place in a log
+    /// that was emptied, as by logrotate's `copytruncate`.
+    pub hole: u64,
 }
 
 /// The format that the user gave, or that a name's suffix shows.
@@ -57,35 +55,33 @@ fn peek(mut reader: Reader, count: u64) -> io::Result<(Vec<u8>, Reader)> {
     Ok((first.clone(), Box::new(Cursor::new(first).chain(reader))))
 }
 
+/// How many zero bytes a reader starts with, and a reader of what follows them.
+fn skip_zeros(reader: Reader) -> io::Result<(u64, Reader)> {
+    let (mut reader, mut count) = (BufReader::with_capacity(PIECE_BYTES, reader), 0);
+    loop {
+        let zeros = reader.fill_buf()?.iter().take_while(|&&byte| byte == 0).count();
+        if zeros == 0 {
+            return Ok((count, Box::new(reader)));
+        }
+        reader.consume(zeros);
+        count += zeros as u64;
+    }
+}
+
 impl Content {
     /// Looks at the first bytes for a compression's signature and a byte order mark.
     pub fn open(raw: Reader, encoding: Option<&'static Encoding>) -> io::Result<Self> {
         let (mut first, mut reader) = peek(raw, 8)?;
-        let refuse = |what: &str, help: &str| {
-            let error = Error::bad_input(format!("this is {what}, which cannot be read"));
-            Err(io::Error::other(error.with_help(help)))
-        };
-        let is_compressed = match first[..] {
-            [0x1f, 0x8b, ..] => {
-                let buffered = BufReader::with_capacity(64 << 10, reader);
-                reader = Box::new(Damage("gzip", flate2::bufread::MultiGzDecoder::new(buffered)));
-                true
-            }
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                reader = Box::new(Damage("zstd", zstd::Decoder::new(reader)?));
-                true
-            }
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-                return refuse("a spreadsheet or a zip archive", "save it as CSV, or unpack it");
-            }
-            [0xfd, b'7', b'z', b'X', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
-                return refuse("compressed with xz or bzip2", "unpack it, or use gzip or zstd");
-            }
-            _ => false,
-        };
-        if is_compressed {
+        let mut hole = 0;
+        if first.starts_with(&[0; 4]) {
+            (hole, reader) = skip_zeros(reader)?;
             (first, reader) = peek(reader, 8)?;
         }
+        let compression = Compression::of(&first);
+        if let Some(compression) = compression {
+            (first, reader) = peek(compression.decompress(reader)?, 8)?;
+        }
+        let is_compressed = compression.is_some();
         let is_parquet = matches!(first[..], [b'P', b'A', b'R', b'1', 0x15, ..]);
         let encoding = Encoding::for_bom(&first).map(|(marked, _)| marked).or(encoding);
         let encoding = encoding.filter(|&encoding| encoding != UTF_8 && !is_parquet);
@@ -93,24 +89,8 @@ impl Content {
             let (decoder, input) = (encoding.new_decoder(), BufReader::new(reader));
             reader = Box::new(Transcoder { decoder, input, text: Cursor::default() });
         }
-        Ok(Self { reader, is_compressed, is_raw: !is_compressed && encoding.is_none(), is_parquet })
-    }
-}
-
-/// Tells a decompressor's complaints, which no retry mends, from those of the disk.
-struct Damage<R>(&'static str, R);
-
-impl<R: Read> Read for Damage<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.read(buffer).map_err(|error| {
-            if error.raw_os_error().is_some() || error.get_ref().is_some_and(|e| e.is::<Error>()) {
-                return error;
-            }
-            let is_short = error.kind() == ErrorKind::UnexpectedEof;
-            let state = if is_short { "truncated" } else { "damaged" };
-            let ours = Error::bad_input(format!("its {} data is {state}: {error}", self.0));
-            io::Error::new(error.kind(), ours.with_help("copy or make the file again"))
-        })
+        let is_raw = !is_compressed && encoding.is_none() && hole == 0;
+        Ok(Self { reader, is_compressed, is_raw, is_parquet, hole })
     }
 }
 
@@ -158,10 +138,18 @@ impl Ahead {
         open: impl FnOnce() -> io::Result<Reader> + Send + 'static,
         patience: Duration,
     ) -> Self {
+        Self::spawn(patience, move |pump| pump(&mut open()?))
+    }
+
+    /// Runs `work`, which hands a reader to the function that it is given.
+    pub fn spawn(
+        patience: Duration,
+        work: impl FnOnce(&dyn Fn(&mut dyn Read) -> io::Result<()>) -> io::Result<()> + Send + 'static,
+    ) -> Self {
         let (sender, pieces) = sync_channel(8);
         std::thread::spawn(move || {
-            let pump = || {
-                let (mut reader, mut buffer) = (open()?, vec![0; PIECE_BYTES]);
+            let pump = |reader: &mut dyn Read| {
+                let mut buffer = vec![0; PIECE_BYTES];
                 loop {
                     let count = match reader.read(&mut buffer) {
                         Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -174,7 +162,7 @@ impl Ahead {
                 }
             };
             // This fails only if nobody reads any more.
-            let _ = pump().map_err(|error| sender.send(Err(error)));
+            let _ = work(&pump).map_err(|error| sender.send(Err(error)));
         });
         Self { pieces, piece: Cursor::default(), patience, has_ended: false }
     }

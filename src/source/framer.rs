@@ -1,59 +1,19 @@
 //! Cuts one file's text into blocks of whole records. This is the part that runs on one thread.
 
-use std::io::ErrorKind;
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::content::Reader;
+use super::sniffer::Sniffer;
 use crate::decode::{
-    Block, Head, InputFormat, InputOptions, Layout, MAX_RECORD_BYTES, Notices, Span, count_lines,
-    sniff,
+    Block, InputFormat, Layout, MAX_RECORD_BYTES, Reach, Settled, Span, count_lines, sniff,
 };
 use crate::{Error, Result};
 
-/// Works out layouts. It remembers the last, since files mostly start alike.
-pub(super) struct Sniffer {
-    pub options: Arc<InputOptions>,
-    pub notices: Arc<Notices>,
-    last: Option<(Option<InputFormat>, Vec<u8>, Arc<Layout>)>,
-}
-
-impl Sniffer {
-    pub fn new(options: Arc<InputOptions>, notices: Arc<Notices>) -> Self {
-        Self { options, notices, last: None }
-    }
-
-    /// The layout, and the length of what comes before the first row.
-    fn head(
-        &mut self,
-        framer: &Framer,
-        bytes: &[u8],
-        is_all: bool,
-    ) -> Result<Option<(Arc<Layout>, usize)>> {
-        if let Some((format, head, layout)) = &self.last
-            && *format == framer.format
-            && bytes.strip_prefix(&head[..]).is_some_and(|rows| layout.suits(rows))
-        {
-            return Ok(Some((layout.clone(), head.len())));
-        }
-        let place = |error: Error| {
-            let has_line = error.message().starts_with("line ");
-            let message =
-                format!("{}{} {}", framer.origin, if has_line { "" } else { ":" }, error.message());
-            error.help().into_iter().fold(Error::new(error.kind(), message), Error::with_help)
-        };
-        let head = sniff(bytes, is_all, framer.format, &self.options).map_err(place)?;
-        Ok(head.map(|head| {
-            let tells_all = bytes[..head.length].ends_with(b"\n") && !self.options.no_header;
-            let Head { layout, length, notices } = head;
-            notices.into_iter().for_each(|n| self.notices.give_about(Some(&framer.origin), n));
-            let layout = Arc::new(layout);
-            self.last =
-                tells_all.then(|| (framer.format, bytes[..length].to_vec(), layout.clone()));
-            (layout, length)
-        }))
-    }
-}
+/// How far past rows that read in two ways the framer looks for one that tells which is right.
+const LOOK_AHEAD_BYTES: usize = 16 << 20;
 
 /// What one call of [`Framer::cut`] took from the file.
 pub(super) struct Cut {
@@ -63,12 +23,27 @@ pub(super) struct Cut {
     pub rows: usize,
     /// Whether the file has no more for now.
     pub is_drained: bool,
+    /// How much of a chunk its rows may fill once they are decoded. 1 is all of it.
+    pub load: f64,
+}
+
+/// The whole records at the start of what has been read.
+struct Found {
+    /// Absent if there is too little to tell, or the file is blank.
+    layout: Option<Arc<Layout>>,
+    /// Where they start and end.
+    rows: Range<usize>,
+    lines: u64,
+    reach: Reach,
+    has_looked_ahead: bool,
 }
 
 pub(super) struct Framer {
     reader: Reader,
     origin: Arc<str>,
     format: Option<InputFormat>,
+    /// How many of the folders above the file may give it columns.
+    pub folder_levels: usize,
     /// Absent until the start of the file has been read.
     pub layout: Option<Arc<Layout>>,
     /// Line ends so far.
@@ -82,6 +57,10 @@ pub(super) struct Framer {
     pub has_ended: bool,
     /// Bytes that were read but not taken.
     pub rest: Vec<u8>,
+    /// Bytes that were put back, and come before the reader's.
+    ahead: VecDeque<u8>,
+    /// Whether a JSON array has been read that is not closed yet.
+    is_in_array: bool,
 }
 
 impl Framer {
@@ -97,6 +76,9 @@ impl Framer {
             is_compressed: false,
             has_ended: false,
             rest: Vec::new(),
+            ahead: VecDeque::new(),
+            is_in_array: false,
+            folder_levels: 0,
         }
     }
 
@@ -105,34 +87,128 @@ impl Framer {
         &mut self,
         block: &mut Block,
         layout: Option<&Arc<Layout>>,
-        mut wanted: usize,
+        wanted: usize,
         sniffer: &mut Sniffer,
     ) -> Result<Option<Cut>> {
         let start = block.buffer.len();
         block.buffer.extend(&self.rest);
         self.rest.clear();
-        let (found, head, (end, lines), is_drained) = loop {
-            let is_drained = self.fill(block, start + wanted)?;
-            let (bytes, is_all) = (
-                &block.buffer.bytes()[start..],
-                self.has_ended && (self.is_complete || self.is_compressed),
-            );
-            let found = match &self.layout {
-                Some(layout) => Some((layout.clone(), self.late_line_end(bytes))),
-                None => sniffer.head(self, bytes, is_all)?,
-            };
-            let (head, (length, lines)) = match &found {
-                Some((layout, head)) => (*head, layout.whole_records(&bytes[*head..], is_all)),
-                None => (if is_all { bytes.len() } else { 0 }, (0, 0)),
-            };
-            let end = head + length;
-            if end > head || is_drained {
-                break (found.map(|found| found.0), head, (end, lines), is_drained);
+        let Found { layout: found, rows, mut lines, reach, has_looked_ahead } =
+            self.find_records(block, start, wanted, sniffer)?;
+        let bytes = &block.buffer.bytes()[start..];
+        let (mut end, mut load) = (rows.end, 0.0);
+        if let Some(found) = &found {
+            if layout.is_some_and(|layout| !Arc::ptr_eq(layout, found) && !layout.reads_like(found))
+            {
+                self.put_back(bytes);
+                block.buffer.truncate(start);
+                return Ok(None);
             }
+            let records = &bytes[rows.clone()];
+            let records = &records[..found.same_columns(records)];
+            let length =
+                found.records_within(records, if has_looked_ahead { wanted } else { usize::MAX });
+            let (length, share) = sniffer.shape.fitting(&records[..length], found);
+            (end, load) = (rows.start + length, share);
+            if end < rows.end {
+                lines = count_lines(&records[..length], found.line_end());
+            }
+        }
+        let is_drained = end == rows.end && matches!(reach, Reach::Pause | Reach::End);
+        if end < rows.end {
+            self.put_back(&bytes[end..]);
+        } else {
+            self.rest.extend_from_slice(&bytes[end..]);
+        }
+        if let Some(found) = found.filter(|_| end > 0) {
+            self.lines += count_lines(&bytes[..rows.start], found.line_end());
+            if end > rows.start {
+                let (origin, line) = (self.origin.clone(), self.lines + 1);
+                block.spans.push(Span {
+                    start: start + rows.start,
+                    end: start + end,
+                    origin,
+                    line,
+                });
+            }
+            self.lines += lines;
+            self.has_open_line = found.has_lines() && bytes[end - 1] != found.line_end();
+            if let Some(&last) = bytes[rows.start..end].trim_ascii_end().last() {
+                self.is_in_array = found.is_array() && last != b']';
+            }
+            self.layout = Some(found);
+        }
+        if is_drained && reach == Reach::End && self.is_in_array {
+            return Err(Error::bad_input(format!(
+                "{}: its JSON array is never closed",
+                self.origin
+            ))
+            .with_help("the file is cut short; copy or make it again"));
+        }
+        block.buffer.truncate(start + end);
+        Ok(Some(Cut { bytes: start..start + end, rows: start + rows.start, is_drained, load }))
+    }
+
+    /// Reads on until the buffer, from `start`, has whole records that read in only one way.
+    fn find_records(
+        &mut self,
+        block: &mut Block,
+        start: usize,
+        mut wanted: usize,
+        sniffer: &mut Sniffer,
+    ) -> Result<Found> {
+        let mut has_looked_ahead = false;
+        loop {
+            let is_drained = self.fill(block, start + wanted)?;
+            let bytes = &block.buffer.bytes()[start..];
+            let reach = match is_drained {
+                true if self.has_ended && (self.is_complete || self.is_compressed) => Reach::End,
+                true => Reach::Pause,
+                false if bytes.len() >= LOOK_AHEAD_BYTES => Reach::Limit,
+                false => Reach::More,
+            };
+            let is_all = reach == Reach::End;
+            let head = match &self.layout {
+                Some(layout) => Some((layout.clone(), self.late_line_end(bytes))),
+                None => {
+                    sniffer.head((&self.origin, self.folder_levels), self.format, bytes, is_all)?
+                }
+            };
+            let blank = if is_all { bytes.len() } else { 0 };
+            let mut found =
+                Found { layout: None, rows: blank..blank, lines: 0, reach, has_looked_ahead };
+            if let Some((mut layout, head)) = head {
+                match layout.settle(&bytes[head..], reach, &sniffer.options)? {
+                    Settled::Unchanged => {}
+                    Settled::Changed(settled, notice) => {
+                        notice
+                            .into_iter()
+                            .for_each(|n| sniffer.notices.give_about(Some(&self.origin), n));
+                        layout = settled.into();
+                    }
+                    Settled::Doubtful { .. } if reach == Reach::More => {
+                        (wanted, has_looked_ahead) = (LOOK_AHEAD_BYTES.min(bytes.len() * 8), true);
+                        continue;
+                    }
+                    Settled::Doubtful { lines, error } => {
+                        let line =
+                            self.lines + count_lines(&bytes[..head], layout.line_end()) + lines + 1;
+                        return Err(error.context(format_args!("{} line {line}", self.origin)));
+                    }
+                }
+                let (length, lines) = layout.whole_records(&bytes[head..], is_all);
+                (found.layout, found.rows, found.lines) =
+                    (Some(layout), head..head + length, lines);
+            }
+            if !found.rows.is_empty() || is_drained {
+                return Ok(found);
+            }
+            let head = found.rows.start;
             if bytes.len() - head > MAX_RECORD_BYTES {
                 // With no whole row, it is still open whether the file starts with a header.
                 let so_far = || sniff(&bytes[..1 << 20], true, self.format, &sniffer.options);
-                let head = found.map_or_else(|| Some(so_far().ok()??.length), |_| Some(head));
+                let head =
+                    found.layout.map_or_else(|| Some(so_far().ok()??.length), |_| Some(head));
                 let line = self.lines + count_lines(&bytes[..head.unwrap_or(0)], b'\n') + 1;
                 let message = "a record is longer than the limit of 128 MiB";
                 return Err(Error::bad_input(format!("{} line {line}: {message}", self.origin))
@@ -141,22 +217,14 @@ impl Framer {
                     ));
             }
             wanted = (bytes.len() * 2).clamp(1, head + MAX_RECORD_BYTES + 2);
-        };
-        let fits = layout.zip(found.as_ref()).is_none_or(|(a, b)| Arc::ptr_eq(a, b) || a == b);
-        let (bytes, end) = (&block.buffer.bytes()[start..], if fits { end } else { 0 });
-        self.rest.extend_from_slice(&bytes[end..]);
-        if let Some(found) = found.filter(|_| end > 0) {
-            self.lines += count_lines(&bytes[..head], found.line_end());
-            if end > head {
-                let (origin, line) = (self.origin.clone(), self.lines + 1);
-                block.spans.push(Span { start: start + head, end: start + end, origin, line });
-            }
-            self.lines += lines;
-            self.has_open_line = bytes[end - 1] != found.line_end();
-            self.layout = Some(found);
         }
-        block.buffer.truncate(start + end);
-        Ok(fits.then_some(Cut { bytes: start..start + end, rows: start + head, is_drained }))
+    }
+
+    /// Makes these bytes the next to be read.
+    fn put_back(&mut self, bytes: &[u8]) {
+        self.ahead.extend(bytes);
+        self.ahead.rotate_right(bytes.len());
+        self.has_ended = false;
     }
 
     /// The length of the line end that a record which was taken without one has since been given.
@@ -171,7 +239,9 @@ impl Framer {
     /// Reads until the buffer has `length` bytes. Returns whether the reader ran out first.
     fn fill(&mut self, block: &mut Block, length: usize) -> Result<bool> {
         while block.buffer.len() < length && !self.has_ended {
-            match block.buffer.read(&mut self.reader, length - block.buffer.len()) {
+            let reader: &mut dyn Read =
+                if self.ahead.is_empty() { &mut self.reader } else { &mut self.ahead };
+            match block.buffer.read(reader, length - block.buffer.len()) {
                 Ok(count) => self.has_ended = count == 0,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),

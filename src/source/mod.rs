@@ -1,14 +1,20 @@
 //! Replayable inputs and their positions.
 
 mod batches;
+mod compression;
 mod content;
 mod contract;
+#[cfg(test)]
+mod dialect_tests;
 mod files;
 mod framer;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzz;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod piece;
 mod rejects;
+mod sniffer;
 mod stdin;
 
 pub use batches::{BatchSender, BatchSource};
@@ -19,7 +25,8 @@ pub use stdin::StdinSource;
 
 use crate::checkpoint::State;
 pub use crate::decode::{
-    BadRow, Decoded, InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn, Place,
+    BadRow, Decoded, InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn,
+    OptionalChar, Place,
 };
 use crate::options::Setting;
 use crate::{Error, Result};

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::{BadRow, Chunk, Decoded, Place};
 use crate::Result;
 use crate::decode::{
-    Block, Decoder, InputOptions, Layout, Notices, ParquetFile, Table, full_schema, metadata_fields,
+    Block, Decoder, InputOptions, Layout, Notices, ParquetFile, Shape, Table, count_lines,
+    full_schema, metadata_fields,
 };
 
 /// Records that share a layout.
@@ -25,6 +26,28 @@ pub(super) enum Piece {
 }
 
 impl Piece {
+    /// Whether it may decode to far more than a chunk should hold.
+    pub fn is_too_much(&self, shape: Shape) -> bool {
+        let Self::Text(parts) = self else { return false };
+        parts.iter().any(|part| shape.load(part.block.buffer.bytes(), &part.layout) > 2.0)
+    }
+
+    /// Takes away the records of a single span that do not fit one chunk.
+    pub fn split_off_excess(&mut self, shape: Shape) -> Option<Self> {
+        let Self::Text(parts) = self else { return None };
+        let [Part { block, layout }] = &mut parts[..] else { return None };
+        let [span] = &mut block.spans[..] else { return None };
+        let records = &block.buffer.bytes()[span.start..span.end];
+        let (kept, excess) = records.split_at(shape.fitting(records, layout).0);
+        if excess.is_empty() {
+            return None;
+        }
+        let mut rest = Block::default();
+        rest.push(excess, span.origin.clone(), span.line + count_lines(kept, layout.line_end()));
+        span.end -= excess.len();
+        Some(Self::Text(vec![Part { block: rest, layout: layout.clone() }]))
+    }
+
     /// Whether the table needs wider types or more columns for this.
     fn outgrows(&self, table: &Arc<Table>) -> bool {
         let unsettled = table.unsettled();
@@ -36,15 +59,19 @@ impl Piece {
                 || decode().is_ok_and(|rows| rows.could_widen(table))
         };
         match self {
+            // Inferring from it again costs less than decoding it would.
+            Self::Text(_) if self.is_too_much(table.shape()) => true,
             Self::Text(parts) => parts.iter().any(outgrows),
-            Self::Parquet(file, _) => table.len() == 0 || file.differs_from(table).is_some(),
+            Self::Parquet(file, _) => table.len() == 0 || file.differs_from(table),
         }
     }
 
     fn teach(&self, table: &mut Table) -> Result<()> {
         match self {
             Self::Text(parts) => parts.iter().try_for_each(|p| table.observe(&p.layout, &p.block)),
-            Self::Parquet(file, _) => table.observe_schema(file.schema(), &file.origin),
+            Self::Parquet(file, _) => {
+                table.observe_schema(file.schema(), &file.origin, file.folder_levels)
+            }
         }
     }
 }
@@ -54,6 +81,7 @@ pub(super) struct Columns {
     pub table: Arc<Table>,
     pub notices: Arc<Notices>,
     decoder: Option<Arc<Decoder>>,
+    shape: Option<Shape>,
     description: Vec<String>,
 }
 
@@ -67,11 +95,15 @@ impl Columns {
         notices: Arc<Notices>,
     ) -> Result<Self> {
         let table = Arc::new(Table::new(options, saved)?);
-        Ok(Self { table, notices, decoder: None, description: Vec::new() })
+        Ok(Self { table, notices, decoder: None, shape: None, description: Vec::new() })
     }
 
     pub fn schema(&self) -> SchemaRef {
         full_schema(&self.table)
+    }
+
+    pub fn shape(&mut self) -> Shape {
+        *self.shape.get_or_insert_with(|| self.table.shape())
     }
 
     pub fn metadata(&self) -> Vec<String> {
@@ -84,7 +116,7 @@ impl Columns {
     }
 
     pub fn edit(&mut self) -> &mut Table {
-        self.decoder = None;
+        (self.decoder, self.shape) = (None, None);
         Arc::make_mut(&mut self.table)
     }
 
@@ -138,7 +170,7 @@ impl Columns {
             Piece::Text(parts) => {
                 parts.iter().any(|p| table.finds_new_columns(&p.layout, &p.block))
             }
-            Piece::Parquet(file, _) => before == 0 || file.differs_from(table).is_some(),
+            Piece::Parquet(file, _) => before == 0 || file.differs_from(table),
         };
         if has_news {
             self.study(std::slice::from_ref(piece))?;
@@ -256,7 +288,11 @@ impl ParquetChunk {
             Ok(batch) => batch.locate(rows),
             Err(_) => vec![Place::default(); rows.len()],
         };
+        let layout = Layout { folder_levels: self.file.folder_levels, ..Layout::default() };
+        let layout =
+            serde_json::to_value(&layout).ok().filter(|_| layout.folder_levels > 0).map(Arc::new);
         for (place, &row) in places.iter_mut().zip(rows) {
+            place.layout = layout.clone();
             (place.origin, place.line) =
                 (self.file.origin.clone(), self.rows.start + row as u64 + 1);
         }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::SchemaRef;
 
 use super::content::{Ahead, Content, Reader, format_of};
-use super::framer::{Framer, Sniffer};
+use super::framer::Framer;
 use super::piece::{Columns, Part, Piece};
+use super::sniffer::Sniffer;
 use super::{InputFormat, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
 use crate::decode::{BLOCK_BYTES, Block, Buffer};
@@ -144,12 +145,17 @@ impl Source for StdinSource {
                 return Ok(Next::CaughtUp);
             }
         }
-        let Some(piece) = self.waiting.pop_front() else { return Ok(Next::Pending) };
+        let Some(mut piece) = self.waiting.pop_front() else { return Ok(Next::Pending) };
         if self.columns()?.admit(&piece)? {
             self.waiting.push_front(piece);
             return Ok(Next::Schema(self.columns()?.schema()));
         }
         self.has_started = true;
+        self.sniffer.shape = self.columns()?.shape();
+        // It may have been cut before the table was this wide.
+        if let Some(rest) = piece.split_off_excess(self.sniffer.shape) {
+            self.waiting.push_front(rest);
+        }
         Ok(self.columns()?.shaped_chunk(piece)?.map_or(Next::Pending, Next::Chunk))
     }
 

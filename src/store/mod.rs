@@ -4,6 +4,7 @@ mod bucket;
 mod connect;
 mod local;
 mod lock;
+pub(crate) mod table_formats;
 mod upload;
 mod write_behind;
 

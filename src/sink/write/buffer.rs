@@ -168,7 +168,7 @@ impl Buffer {
             let group = self.intake.lock().ready.pop_front();
             if let Some((number, group)) = group {
                 let run = sort(&group)?;
-                queues.lock().push(number, run);
+                queues.lock().push(number, run).inspect_err(|error| self.fail(error.clone()))?;
                 continue;
             }
             let Some(task) = queues.lock().tasks.pop_front() else { return Ok(()) };

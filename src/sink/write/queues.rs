@@ -12,9 +12,9 @@ use super::in_order::InOrder;
 use super::part::{Partition, Staging};
 use super::plan::Plan;
 use super::run::{Rows, Run, Sorted, Waiting};
-use crate::Result;
 use crate::clock::Micros;
 use crate::memory::{Gauge, Share, Spill};
+use crate::{Error, Result};
 
 /// When a partition's rows are encoded. For Parquet, that makes a row group.
 #[derive(Debug, Clone, Copy)]
@@ -148,14 +148,15 @@ impl Queues {
     }
 
     /// Adds the `number`th run.
-    pub fn push(&mut self, number: u64, run: Sorted) {
+    pub fn push(&mut self, number: u64, run: Sorted) -> Result<()> {
         self.order.push(number, run);
         while let Some(run) = self.order.pop() {
-            self.add(run);
+            self.add(run)?;
             if self.should_free_runs() {
                 self.free_runs();
             }
         }
+        Ok(())
     }
 
     fn should_free_runs(&self) -> bool {
@@ -175,11 +176,19 @@ impl Queues {
             || (held >= budget / 2 && is_mostly_fair())
     }
 
-    fn add(&mut self, Sorted { columns, bytes, ranges, arrived }: Sorted) {
+    fn add(&mut self, Sorted { columns, bytes, ranges, arrived }: Sorted) -> Result<()> {
         let share = self.runs.add(bytes + ranges.len() * 2 * size_of::<Waiting>());
         let run = Arc::new(Run { columns, _share: Some(share) });
         let Thresholds { full_bytes, good, .. } = self.thresholds;
         for (directory, rows, bytes) in ranges {
+            let most = self.staging.max_partitions;
+            if self.queues.len() >= most && !self.queues.contains_key(&directory.path) {
+                return Err(Error::bad_config(format!(
+                    "the rows of one checkpoint are in more partitions than the limit of {most}, such as {}",
+                    directory.path
+                ))
+                .with_help("partition by something with fewer values, such as a date, or raise --max-partitions"));
+            }
             let queue = self.queues.entry_ref(&directory.path).or_insert_with(|| Queue {
                 waiting: Vec::new(),
                 memory_bytes: 0,
@@ -206,6 +215,7 @@ impl Queues {
                 self.tasks.push_back(queue.encode());
             }
         }
+        Ok(())
     }
 
     /// Empties all runs. Long queues are encoded; the shortest stay in memory, and the rest spill.

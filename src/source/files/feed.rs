@@ -12,13 +12,14 @@ use super::ledger::Entry;
 use super::rotation::Copies;
 use super::writers::Writers;
 use crate::decode::{
-    BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile,
+    BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile, Shape,
     changed_while_read,
 };
 use crate::source::content::{Ahead, Content, Reader, format_of};
-use crate::source::framer::{Framer, Sniffer};
+use crate::source::framer::Framer;
 use crate::source::piece::{Part, Piece};
 use crate::source::rejects::rejected_rows;
+use crate::source::sniffer::Sniffer;
 use crate::{Error, Result};
 
 /// Downloads that run ahead of the file that is being read.
@@ -68,6 +69,18 @@ pub(super) struct Step {
     pub bytes: u64,
     /// A followed file that stops in the middle of a record.
     pub unfinished: Option<Found>,
+}
+
+impl Step {
+    /// The bytes of its text, after any decompression.
+    pub fn text_bytes(&self) -> u64 {
+        match &self.piece {
+            Some(Piece::Text(parts)) => {
+                parts.iter().map(|part| part.block.buffer.len() as u64).sum()
+            }
+            _ => self.bytes,
+        }
+    }
 }
 
 enum Body {
@@ -148,12 +161,13 @@ impl Feed {
         self.current.iter().map(|reading| reading.work.entry.id).chain(next)
     }
 
-    /// Reads one piece. A bounded job's small files share one.
-    pub fn step(&mut self) -> Result<Step> {
+    /// Reads one piece for a table of this shape. A bounded job's small files share one.
+    pub fn step(&mut self, shape: Shape) -> Result<Step> {
+        self.sniffer.shape = shape;
         let (mut step, follows) = (Step::default(), self.shared.options.follow);
         let mut block = Block { buffer: Buffer::recycled(), spans: Vec::new() };
-        let (mut layout, mut has_rejects) = (None, false);
-        while block.buffer.len() < BLOCK_BYTES * 3 / 4 && step.entries.len() < 1024 {
+        let (mut layout, mut has_rejects, mut load) = (None, false, 0.0);
+        while block.buffer.len() < BLOCK_BYTES * 3 / 4 && step.entries.len() < 1024 && load < 0.75 {
             let Some(mut reading) = self.next_reading()? else { break };
             let work = &mut reading.work;
             let is_rejects = work.file.is_rejects();
@@ -165,7 +179,12 @@ impl Feed {
             }
             let (is_drained, bytes) = match &mut reading.body {
                 Body::Parquet(file) => {
-                    let rows = file.rows_from(work.entry.lines).filter(|_| !work.is_skipped);
+                    let rows = match work.is_skipped || self.heads_only {
+                        true => None,
+                        false => {
+                            file.rows_from(work.entry.lines).map_err(|e| e.context(&file.origin))?
+                        }
+                    };
                     let left = file.rows().saturating_sub(work.entry.lines).max(1);
                     work.entry.lines = rows.as_ref().map_or(file.rows(), |rows| rows.end);
                     work.entry.unfinished = work.entry.lines < file.rows();
@@ -185,7 +204,14 @@ impl Feed {
                         break;
                     };
                     let (entry, rows) = (&mut work.entry, cut.rows - cut.bytes.start);
-                    fingerprint.add(entry, &block.buffer.bytes()[cut.bytes.clone()], rows);
+                    let has_lines = framer.layout.as_ref().is_none_or(|layout| layout.has_lines());
+                    fingerprint.add(
+                        entry,
+                        &block.buffer.bytes()[cut.bytes.clone()],
+                        rows,
+                        has_lines,
+                    );
+                    load += cut.load;
                     (entry.lines, entry.open_line) = (framer.lines, framer.has_open_line);
                     entry.unfinished = !(framer.has_ended && framer.rest.is_empty());
                     work.layout = framer.layout.clone();
@@ -313,9 +339,15 @@ impl Feed {
             Framer::new(reader, file.name.clone(), format.filter(|&f| f != InputFormat::Parquet));
         (framer.lines, framer.has_open_line) = (work.entry.lines, work.entry.open_line);
         (framer.is_complete, framer.is_compressed) = (is_complete, content.is_compressed);
-        framer.layout = match file.is_rejects() {
-            true => Some(Layout::new(InputFormat::Json).into()),
-            false => work.layout.clone(),
+        framer.folder_levels = file.folder_levels();
+        framer.layout = match &work.layout {
+            _ if file.is_rejects() => Some(Layout::new(InputFormat::Json).into()),
+            _ if work.entry.length == 0 && content.hole == 0 => None,
+            // A file that a rotation took out of the inputs keeps the folders that it had there.
+            Some(layout) if layout.folder_levels != framer.folder_levels && !work.entry.rotated => {
+                Some(Layout { folder_levels: framer.folder_levels, ..Layout::clone(layout) }.into())
+            }
+            saved => saved.clone(),
         };
         let expansion = if content.is_compressed { 4 } else { 1 };
         Ok(Reading {
@@ -330,6 +362,7 @@ impl Feed {
     fn open_parquet(&self, work: &mut Work, content: Content) -> io::Result<ParquetFile> {
         let footer =
             if self.heads_only { work.file.footer().map_err(io::Error::other)? } else { None };
+        let has_pages = footer.is_none();
         let file = match footer.or(work.file.open_local()?.filter(|_| content.is_raw)) {
             Some(file) if self.heads_only => file,
             Some(file) => {
@@ -340,7 +373,8 @@ impl Feed {
                 hash_whole(content.reader, &mut work.entry, &mut copy).map(|()| copy)?
             }
         };
-        ParquetFile::open(file, work.file.name.clone()).map_err(|error: Error| {
+        let parquet = ParquetFile::open(file, work.file.name.clone(), work.file.folder_levels());
+        let mut parquet = parquet.map_err(|error: Error| {
             // Its footer is written last.
             let may_grow =
                 work.file.stamp.age() < Duration::from_secs(3600) && !work.file.is_remote();
@@ -348,6 +382,8 @@ impl Feed {
                 if may_grow { ErrorKind::UnexpectedEof } else { ErrorKind::Other },
                 error,
             )
-        })
+        })?;
+        parquet.choose_types(has_pages, &self.shared.options).map_err(io::Error::other)?;
+        Ok(parquet)
     }
 }

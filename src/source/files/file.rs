@@ -13,6 +13,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::archive::Member;
 use crate::decode::InputOptions;
 use crate::source::content::{Content, Reader};
 use crate::{Error, Result};
@@ -65,6 +66,7 @@ impl Stamp {
 pub(super) enum Location {
     Disk(PathBuf),
     Store(Arc<dyn ObjectStore>, object_store::path::Path),
+    Member(Member),
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +79,8 @@ pub(super) struct Found {
     pub location: Location,
     /// Whether an input names this very file, and not a folder or a glob.
     pub is_named: bool,
+    /// How many of the folders above it lie under its input.
+    pub depth: usize,
 }
 
 /// A path as text that differs for different paths.
@@ -90,7 +94,7 @@ impl Found {
         let stamp = Stamp::of(&std::fs::metadata(path).ok().filter(Metadata::is_file)?);
         let key = key_of(path);
         let location = Location::Disk(path.into());
-        Some(Self { name: key.as_str().into(), key, stamp, location, is_named: false })
+        Some(Self { name: key.as_str().into(), key, stamp, location, is_named: false, depth: 0 })
     }
 
     /// An object of the store that the user spelt as `spelt`, and whose one name is `canonical`.
@@ -111,11 +115,27 @@ impl Found {
             node: 0,
         };
         let location = Location::Store(store.clone(), object.location);
-        Self { name: name.into(), key, stamp, location, is_named: false }
+        Self { name: name.into(), key, stamp, location, is_named: false, depth: 0 }
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.location, Location::Store(..))
+        match &self.location {
+            Location::Disk(_) => false,
+            Location::Store(..) => true,
+            Location::Member(member) => member.is_remote,
+        }
+    }
+
+    /// How many of the folders above it may give it columns.
+    pub fn folder_levels(&self) -> usize {
+        let has_key =
+            self.name.rsplit('/').skip(1).take(self.depth).any(|folder| folder.contains('='));
+        if has_key { self.depth } else { 0 }
+    }
+
+    /// Whether `--min-age` leaves it for later.
+    pub fn is_too_young(&self, options: &InputOptions) -> bool {
+        options.min_age.is_some_and(|least| self.stamp.age() < least)
     }
 
     pub fn is_in_hdfs(&self) -> bool {
@@ -140,6 +160,9 @@ impl Found {
 
     /// Its bytes. A download starts at once.
     pub fn open(&self) -> io::Result<Reader> {
+        if let Location::Member(member) = &self.location {
+            return Ok(member.open());
+        }
         let Location::Store(store, path) = self.location.clone() else {
             return Ok(self.section(&self.open_local()?.ok_or(io::ErrorKind::NotFound)?.into(), 0));
         };

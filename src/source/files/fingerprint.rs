@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 
 use super::file::Found;
 use super::ledger::Entry;
-use crate::decode::{InputOptions, MAX_RECORD_BYTES};
+use crate::decode::{InputOptions, Layout, MAX_RECORD_BYTES};
 use crate::source::content::{Content, Reader};
 
 /// A file's start is at most this long.
@@ -31,21 +31,29 @@ fn line_end(bytes: &[u8]) -> Option<usize> {
     memchr::memchr2(b'\n', b'\r', bytes)
 }
 
+/// Where the first line that is not empty ends.
+fn first_line_end(bytes: &[u8]) -> Option<usize> {
+    let start = bytes.iter().position(|byte| !b"\r\n".contains(byte))?;
+    Some(line_end(&bytes[start..]).map_or(bytes.len(), |length| start + length))
+}
+
 impl Fingerprint {
-    /// Adds the next bytes of a file, whose rows start at `rows`.
-    pub fn add(&mut self, entry: &mut Entry, bytes: &[u8], rows: usize) {
+    /// Adds the next bytes of a file, whose rows start at `rows`, and may be JSON that is not in lines.
+    pub fn add(&mut self, entry: &mut Entry, bytes: &[u8], rows: usize, has_lines: bool) {
         self.hasher.write(bytes);
         (entry.length, entry.hash) = (entry.length + bytes.len() as u64, self.hasher.finish());
         if entry.start == 0 {
-            let blank = bytes[rows..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-            let first_row = &bytes[rows + blank..];
-            let end = rows + blank + line_end(first_row).unwrap_or(first_row.len());
+            let length = match has_lines {
+                true => first_line_end(&bytes[rows..]),
+                false => Layout::first_value_end(&bytes[rows..]),
+            };
+            let end = length.map_or(bytes.len(), |length| rows + length);
             self.head.extend_from_slice(&bytes[..end.min(START_BYTES - self.head.len())]);
-            if !first_row.is_empty() {
+            if length.is_some() {
                 entry.start = XxHash3_64::oneshot(&std::mem::take(&mut self.head));
             }
         }
-        if let text @ [_, ..] = bytes[rows..].trim_ascii_end() {
+        if has_lines && let text @ [_, ..] = bytes[rows..].trim_ascii_end() {
             let last = memchr::memrchr2(b'\n', b'\r', text).map_or(0, |at| at + 1);
             entry.last_line = XxHash3_64::oneshot(&text[last..]);
         }
@@ -75,7 +83,11 @@ pub(super) fn possible_starts(file: &Found, options: &InputOptions) -> io::Resul
         _ => {}
     }
     let (mut hasher, mut at) = (XxHash3_64::new(), 0);
-    let starts = memchr::memchr2_iter(b'\n', b'\r', &bytes).chain([bytes.len()]).map(|end| {
+    let ends = memchr::memchr3_iter(b'\n', b'\r', b'}', &bytes)
+        .map(|at| at + usize::from(bytes[at] == b'}'));
+    let mut ends: Vec<_> = ends.chain([bytes.len()]).collect();
+    ends.dedup();
+    let starts = ends.into_iter().map(|end| {
         hasher.write(&bytes[std::mem::replace(&mut at, end)..end]);
         hasher.finish()
     });
@@ -117,7 +129,7 @@ impl Resumed {
             start.write(text);
             entry.start = start.finish();
         }
-        self.fingerprint.add(entry, &rest, rest.len());
+        self.fingerprint.add(entry, &rest, rest.len(), true);
         entry.open_line = rest.last() != Some(&line_end);
         entry.lines += u64::from(!entry.open_line);
         Ok(!reader.fill_buf()?.is_empty())

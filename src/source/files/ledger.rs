@@ -31,7 +31,8 @@ pub(super) struct Entry {
     pub stamp: Stamp,
     pub length: u64,
     pub hash: u64,
-    /// The hash of the text up to the end of the first row's line. 0 until there is a row.
+    /// The hash of the text up to the end of the first row's line, or of the first JSON value
+    /// that is not in lines. 0 until there is a row.
     pub start: u64,
     /// The hash of the last line.
     pub last_line: u64,

@@ -10,9 +10,11 @@ use futures::TryStreamExt;
 use globset::{GlobBuilder, GlobMatcher};
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use super::archive;
 use super::file::{Found, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
-use crate::store::{canonical_url, local_path, resolve, without_password};
+use crate::store::table_formats::{self, TableFormat};
+use crate::store::{Store, canonical_url, local_path, resolve, without_password};
 use crate::{Error, Result};
 
 type Filter = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -27,6 +29,17 @@ pub(super) struct Lister {
     pub outputs: Vec<String>,
     /// The client and the path of each URL.
     stores: parking_lot::Mutex<HashMap<String, Connection>>,
+    /// The URLs that are known to be no part of a table with a log.
+    plain_roots: parking_lot::Mutex<HashSet<String>>,
+}
+
+/// What must be there for an input not to be an error.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Expect {
+    Files,
+    /// The folder that the files will come to. A store has no folders.
+    Folder,
+    Nothing,
 }
 
 /// Which files under a root are wanted.
@@ -58,9 +71,40 @@ impl Folder {
     pub fn is_root(&self) -> bool {
         self.relative.is_empty()
     }
+
+    /// How many folders under the root it is.
+    fn depth(&self) -> usize {
+        self.relative.matches('/').count()
+    }
 }
 
-fn is_hidden(name: &str) -> bool {
+/// The files of such a table hold rows that were deleted, and rows that were never committed.
+fn table_error(table: impl std::fmt::Display, format: TableFormat) -> Error {
+    Error::bad_input(format!(
+        "{table} is {}, and only its log tells which of its rows are live",
+        format.name
+    ))
+    .with_help("export its rows with the table's own tools, and give those files as the input")
+}
+
+/// Fails if a folder is part of a table with a log. It looks at no folder that is `checked`.
+fn refuse_tables(folder: &Folder, checked: &mut HashSet<PathBuf>) -> Result<()> {
+    for (height, path) in folder.canonical.ancestors().enumerate() {
+        if !checked.insert(path.into()) {
+            break;
+        }
+        if let Some(format) = table_formats::on_disk(path).filter(|format| format.deletes_rows) {
+            return Err(table_error(path.display(), format));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if height >= folder.depth() && !table_formats::may_be_inside(&name) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with('.')
         || (name.starts_with('_') && !name.contains('='))
         || [".tmp", "._COPYING_", ".crdownload"].iter().any(|suffix| name.ends_with(suffix))
@@ -110,16 +154,23 @@ fn is_output(path: &Path, outputs: &[PathBuf]) -> bool {
 impl Lister {
     /// The files of each input, in the order of their names. `visit` sees each local folder before
     /// it is read, so that it can be watched with no gap.
-    pub fn list(&self, must_match: bool, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
+    pub fn list(&self, expect: Expect, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
         let outputs = self.outputs.iter().filter_map(|output| local_path(output));
         let outputs: Arc<[_]> = outputs.filter_map(|output| resolve(output).ok()).collect();
         let mut all = Vec::new();
         for input in &self.inputs {
+            let mut has_folder = local_path(input).is_none();
+            let mut visit = |folder: &Folder| {
+                has_folder |= folder.canonical.is_dir();
+                visit(folder);
+            };
             let mut found = match local_path(input) {
-                Some(path) => self.list_disk(path, outputs.clone(), visit)?,
+                Some(path) => self.list_disk(path, outputs.clone(), &mut visit)?,
                 None => self.list_store(input)?,
             };
-            if must_match && found.is_empty() {
+            if found.is_empty()
+                && (expect == Expect::Files || (expect == Expect::Folder && !has_folder))
+            {
                 return Err(Error::bad_input(format!("{input}: no file matches this input"))
                     .with_help(
                         "check the path; names that start with . or _ or end in .tmp are skipped, \
@@ -152,6 +203,7 @@ impl Lister {
         };
         let Ok(canonical) = Path::new(".").join(root).canonicalize() else { return Ok(Vec::new()) };
         let (mut found, mut seen) = (Vec::new(), HashSet::from([canonical.clone()]));
+        let mut checked = HashSet::new();
         let (spelt, relative, choice) = (root.into(), String::new(), choice.into());
         let mut folders = vec![Folder { spelt, canonical, relative, choice, outputs }];
         while let Some(folder) = folders.pop().filter(|_| !text.is_empty()) {
@@ -165,6 +217,7 @@ impl Lister {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 entries => entries.map_err(failed)?,
             };
+            let before = found.len();
             for entry in entries {
                 let entry = entry.map_err(failed)?;
                 let (name, kind) = (entry.file_name(), entry.file_type().map_err(failed)?);
@@ -181,6 +234,9 @@ impl Lister {
                     let (spelt, relative) = (folder.spelt.join(name), relative + "/");
                     folders.push(Folder { spelt, canonical, relative, ..folder.clone() });
                 }
+            }
+            if found.len() > before {
+                refuse_tables(&folder, &mut checked)?;
             }
         }
         Ok(found)
@@ -213,6 +269,7 @@ impl Lister {
             stamp: Stamp::of(&metadata),
             location: Location::Disk(path),
             is_named: matches!(*folder.choice, Choice::Only(_)),
+            depth: folder.depth(),
         }))
     }
 
@@ -242,12 +299,31 @@ impl Lister {
                 Err(object_store::Error::NotFound { .. }) => Vec::new(),
                 objects => objects.map_err(|e| Error::from(e).context(&authority))?,
             };
+            let tables = objects
+                .iter()
+                .filter_map(|object| table_formats::proved_by(object.location.as_ref()));
+            let tables = tables.filter(|(_, format)| format.deletes_rows);
+            let tables: HashMap<_, _> =
+                tables.map(|(table, format)| (table.to_owned(), format)).collect();
             objects.retain(|object| {
                 let relative = object.location.as_ref().strip_prefix(prefix.as_ref());
                 // An empty object has no rows, and may only be a console's marker for a folder.
                 object.size > 0
                     && choice.takes(relative.unwrap_or_default().trim_start_matches('/'), false)
             });
+            for (table, format) in tables {
+                if objects.iter().any(|object| object.location.as_ref().starts_with(&table)) {
+                    return Err(table_error(format_args!("{authority}/{table}"), format));
+                }
+            }
+            let may_be_inside = prefix.filename().is_some_and(table_formats::may_be_inside);
+            if may_be_inside && !objects.is_empty() && !self.plain_roots.lock().contains(root) {
+                let around = table_formats::around(&Store::open(root, &self.settings)?).await?;
+                if let Some((table, format)) = around.filter(|(_, format)| format.deletes_rows) {
+                    return Err(table_error(table, format));
+                }
+                self.plain_roots.lock().insert(root.into());
+            }
             Ok::<_, Error>(objects)
         })?;
         let outputs = self.outputs.iter().filter(|output| local_path(output).is_none());
@@ -256,7 +332,10 @@ impl Lister {
             !is_output(Path::new(&file.key), &outputs) && self.filters.iter().all(|f| f(&file.name))
         };
         let canonical = self.canonical(&authority);
-        let found = objects.into_iter().map(|o| Found::in_store(&store, &authority, &canonical, o));
+        let found = objects.into_iter().map(|object| {
+            let depth = object.location.parts().count().saturating_sub(prefix.parts().count() + 1);
+            Found { depth, ..Found::in_store(&store, &authority, &canonical, object) }
+        });
         Ok(found.filter(is_wanted).collect())
     }
 
@@ -270,8 +349,19 @@ impl Lister {
 
     /// The stamp of whatever has this key now.
     pub fn stamp_at(&self, key: &str) -> Result<Option<Stamp>> {
+        if let Some((outer, _)) = key.split_once(archive::SEPARATOR)
+            && let Some(file) = self.found_at(outer)?
+        {
+            // What is no archive any more has no members.
+            let members = archive::members(&file).unwrap_or_default();
+            return Ok(members.iter().find(|member| member.key == key).map(|member| member.stamp));
+        }
+        Ok(self.found_at(key)?.map(|found| found.stamp))
+    }
+
+    fn found_at(&self, key: &str) -> Result<Option<Found>> {
         if local_path(key).is_some() {
-            return Ok(Found::at(Path::new(key)).map(|found| found.stamp));
+            return Ok(Found::at(Path::new(key)));
         }
         let authority = authority(key);
         let stores = self.stores.lock();
@@ -284,7 +374,7 @@ impl Lister {
             .map_err(object_store::Error::from)?;
         match runtime()?.block_on(store.head(&path)) {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            object => Ok(Some(Found::in_store(&store, &authority, &authority, object?).stamp)),
+            object => Ok(Some(Found::in_store(&store, &authority, &authority, object?))),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Files, folders and globs.
 
+mod archive;
 mod feed;
 mod file;
 mod fingerprint;
@@ -21,13 +22,13 @@ use arrow::datatypes::SchemaRef;
 use self::feed::{Feed, Shared, Step, Work};
 use self::file::{Found, Stamp};
 use self::ledger::Ledger;
-use self::listing::Lister;
+use self::listing::{Expect, Lister};
 use self::watch::{Change, Watcher};
-use super::piece::{Columns, Piece, cores};
+use super::piece::{Columns, cores};
 use super::{Backlog, BadRow, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
 use crate::decode::Table;
-use crate::options::{Setting, column_index};
+use crate::options::Setting;
 use crate::{Error, Result};
 
 /// The types of a bounded job come from this much input at first.
@@ -67,6 +68,8 @@ struct Open {
     has_widened: bool,
     bytes_read: u64,
     bytes_total: u64,
+    /// The bytes of text that have been read, after any decompression.
+    text_read: u64,
     /// What another kind of source has saved for the same job.
     foreign: State,
 }
@@ -117,9 +120,11 @@ impl Open {
     fn list(&mut self, lister: &Lister) -> Result<Vec<Found>> {
         let mut files = match &mut self.watcher {
             Some(watcher) => {
-                watcher.list(lister.inputs.len(), |visit| lister.list(false, visit))?
+                watcher.list(lister.inputs.len(), |visit| lister.list(Expect::Nothing, visit))?
             }
-            None => lister.list(true, &mut |_| {})?,
+            // An inbox may be empty once the job has read what was in it.
+            None if !self.ledger.is_empty() => lister.list(Expect::Folder, &mut |_| {})?,
+            None => lister.list(Expect::Files, &mut |_| {})?,
         };
         for entry in self.ledger.rotated() {
             let file =
@@ -183,19 +188,6 @@ impl Open {
         Ok(())
     }
 
-    /// Another reader would make a column of a folder such as `country=DE`.
-    fn note_folder_columns(&self, shared: &Shared) {
-        let schema = self.columns.schema();
-        let folders = self.works.iter().take(1).flat_map(|work| work.file.name.rsplit('/').skip(1));
-        for (key, _) in folders.filter_map(|folder| folder.split_once('=')) {
-            if column_index(&schema, key).is_err() {
-                shared.notices.give(format!(
-                    "the folders named {key}=... do not become a column; --sql can take it from _file"
-                ));
-            }
-        }
-    }
-
     /// Shows the columns about `budget` bytes of a feed. Returns whether that was all of it.
     fn study(&mut self, mut feed: Feed, budget: u64) -> Result<bool> {
         let mut bytes = 0;
@@ -205,13 +197,8 @@ impl Open {
                 && !feed.is_empty()
                 && (bytes < budget || pieces.is_empty())
             {
-                let step = feed.step()?;
-                bytes += match &step.piece {
-                    Some(Piece::Text(parts)) => {
-                        parts.iter().map(|p| p.block.buffer.len() as u64).sum()
-                    }
-                    _ => step.bytes,
-                };
+                let step = feed.step(self.columns.shape())?;
+                bytes += step.text_bytes();
                 pieces.extend(step.piece);
             }
             self.columns.study(&pieces)?;
@@ -243,6 +230,14 @@ impl Open {
             }
             if !is_all && self.columns.edit().ambiguity().is_some() {
                 self.study(feed(&text, false), u64::MAX)?;
+            }
+            // Every path is known, and the files' own columns have come first.
+            for Work { file, .. } in
+                self.works.iter().filter(|work| !work.is_skipped && !work.file.is_rejects())
+            {
+                if file.folder_levels() > 0 && self.columns.table.len() > 0 {
+                    self.columns.edit().observe_folders(&file.name, file.folder_levels())?;
+                }
             }
             // Rows that fitted the narrower type were not inferred from, and may not fit the wider.
             if budget != u64::MAX || self.columns.table.revisions() == before {
@@ -276,6 +271,7 @@ impl Source for FileSource {
             has_widened: false,
             bytes_read: 0,
             bytes_total: 0,
+            text_read: 0,
             foreign: super::without_keys(saved, "input/"),
         };
         self.shared.writers.reset();
@@ -290,7 +286,6 @@ impl Source for FileSource {
         if options.follow {
             open.columns.edit().fix();
         }
-        open.note_folder_columns(&self.shared);
         Ok(self.open.insert(open).columns.schema())
     }
 
@@ -315,13 +310,22 @@ impl Source for FileSource {
                     continue;
                 }
             }
-            let step = open.waiting.take().map_or_else(|| open.feed.step(), Ok)?;
+            let step =
+                open.waiting.take().map_or_else(|| open.feed.step(open.columns.shape()), Ok)?;
             if let Some(piece) = step.piece.as_ref().filter(|_| follows)
                 && open.columns.admit(piece)?
             {
-                open.waiting = Some(step);
+                if piece.is_too_much(open.columns.shape()) {
+                    // It was cut for a far narrower table. The ledger does not have it yet.
+                    let files = open.list(&self.lister)?;
+                    open.bytes_total = open.bytes_read;
+                    open.enqueue(files, &self.lister, &self.shared)?;
+                } else {
+                    open.waiting = Some(step);
+                }
                 return Ok(Next::Schema(open.columns.schema()));
             }
+            open.text_read += step.text_bytes();
             let split = step.entries.last().map_or(0, |(entry, _)| entry.id);
             for (entry, layout) in step.entries {
                 open.ledger.record(entry, layout.as_ref());
@@ -358,7 +362,7 @@ impl Source for FileSource {
 
     fn rewind(&mut self, saved: &State) -> Result<State> {
         let mut ledger = Ledger::load(saved, |path| self.lister.canonical(path))?;
-        let files = self.lister.list(true, &mut |_| {})?;
+        let files = self.lister.list(Expect::Files, &mut |_| {})?;
         recognise::forget(files, &mut ledger, &self.lister, &self.shared)?;
         let mut state = super::without_keys(saved, "input/");
         state.extend(
@@ -410,7 +414,7 @@ impl Source for FileSource {
         }
         // Looking well past the row makes restarts few, and what they repeat a small share.
         let before = open.columns.table.save();
-        open.learn(&self.shared, SURVEY_BYTES.max(open.bytes_read * 8))?;
+        open.learn(&self.shared, SURVEY_BYTES.max(open.text_read * 8))?;
         open.has_widened = open.columns.table.save() != before;
         open.hopeless.insert(column.clone());
         Ok(open.has_widened)

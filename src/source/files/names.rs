@@ -2,7 +2,7 @@
 
 use super::file::Found;
 use super::ledger::Entry;
-use crate::source::content::uncompressed_name;
+use crate::source::compression::uncompressed_name;
 use crate::store::split;
 
 /// What a file is to one that was read and is gone, given that it starts with all of that one's text.

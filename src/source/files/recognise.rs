@@ -6,7 +6,10 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::archive::{self, is_archive};
 use super::feed::{Shared, Work};
 use super::file::Found;
 use super::fingerprint::{Resumed, possible_starts, shares_rows};
@@ -15,7 +18,7 @@ use super::listing::Lister;
 use super::names::{Relation, relation};
 use super::rotation::{Folders, live_paths};
 use crate::decode::{Layout, OnChangedFile, OnEqualFile};
-use crate::source::content::uncompressed_name;
+use crate::source::compression::uncompressed_name;
 use crate::{Error, Result};
 
 /// What is left to read of some files. Those that have only moved are noted in the ledger.
@@ -25,24 +28,38 @@ pub(super) fn plan(
     lister: &Lister,
     shared: &Shared,
 ) -> Result<Vec<Work>> {
-    let Matches { known, new, .. } =
+    let Matches { known, new, finished_archives, .. } =
         Matcher::new(ledger, lister, shared, Purpose::Read).run(files)?;
+    let layout_of = |ledger: &Ledger, entry: &Entry| {
+        Some(Arc::new(ledger.layout(entry)?.clone().with_options(&shared.options)))
+    };
+    // A log that was emptied under its writer goes on with no header.
+    let inherit = |new: &New| layout_of(ledger, ledger.at_path(&new.file.key)?);
+    let inherited: Vec<_> = new.iter().map(inherit).collect();
     let mut works = Vec::new();
     for Known { file, mut entry, has_more } in known {
         entry.unfinished = has_more;
-        let layout =
-            ledger.layout(&entry).map(|layout| layout.clone().with_options(&shared.options).into());
+        let layout = layout_of(ledger, &entry);
         ledger.record(entry.clone(), None);
         works.extend(has_more.then_some(Work { file, entry, layout, is_skipped: false }));
     }
-    for New { file, is_skipped, is_rotated } in new {
-        let rowless =
-            ledger.at_path(&file.key).filter(|entry| entry.start == 0).map(|entry| entry.id);
-        let id = rowless.unwrap_or_else(|| ledger.new_entry().id);
-        let entry = seen_as(Entry { id, rotated: is_rotated, ..Entry::default() }, &file);
-        works.push(Work { file, entry, layout: None, is_skipped });
+    for (New { file, is_skipped, is_rotated }, layout) in new.into_iter().zip(inherited) {
+        let entry = Entry { rotated: is_rotated, ..blank_entry(ledger, &file) };
+        works.push(Work { file, entry, layout, is_skipped });
+    }
+    // So that they are not opened at each listing.
+    for archive in finished_archives {
+        let entry = blank_entry(ledger, &archive);
+        ledger.record(entry, None);
     }
     Ok(works)
+}
+
+/// An entry for a file of which no row has been read.
+fn blank_entry(ledger: &mut Ledger, file: &Found) -> Entry {
+    let rowless = ledger.at_path(&file.key).filter(|entry| entry.start == 0).map(|entry| entry.id);
+    let id = rowless.unwrap_or_else(|| ledger.new_entry().id);
+    seen_as(Entry { id, ..Entry::default() }, file)
 }
 
 /// Makes the ledger forget these files, under whatever names it knows them.
@@ -52,10 +69,19 @@ pub(super) fn forget(
     lister: &Lister,
     shared: &Shared,
 ) -> Result<()> {
+    let (mut ids, listed, mut files) = (Vec::new(), files, Vec::new());
+    for file in listed {
+        if is_archive(&file, &shared.options) && !file.is_too_young(&shared.options) {
+            ids.extend(ledger.at_path(&file.key).map(|entry| entry.id));
+            files.extend(archive::members(&file).map_err(|error| file.failed(error))?);
+        } else {
+            files.push(file);
+        }
+    }
     let given: HashSet<String> = files.iter().map(|file| file.key.clone()).collect();
-    let unchanged = files.iter().filter(|file| ledger.has_read(file));
-    let mut ids: Vec<u64> =
-        unchanged.filter_map(|file| Some(ledger.at_path(&file.key)?.id)).collect();
+    let unchanged =
+        files.iter().filter(|file| ledger.has_read(file) && !file.is_too_young(&shared.options));
+    ids.extend(unchanged.filter_map(|file| Some(ledger.at_path(&file.key)?.id)));
     let Matches { known, rewritten, .. } =
         Matcher::new(ledger, lister, shared, Purpose::Forget).run(files)?;
     ids.extend(rewritten);
@@ -104,6 +130,8 @@ struct Matches {
     new: Vec<New>,
     /// Entries whose files hold other text now.
     rewritten: Vec<u64>,
+    /// Archives of which every member has been read.
+    finished_archives: Vec<Found>,
 }
 
 struct Matcher<'a> {
@@ -129,8 +157,12 @@ impl<'a> Matcher<'a> {
 
     fn run(mut self, mut files: Vec<Found>) -> Result<Matches> {
         self.listed = files.iter().map(|file| file.key.clone()).collect();
-        files.retain(|file| !self.ledger.has_read(file));
+        files
+            .retain(|file| !self.ledger.has_read(file) && !file.is_too_young(&self.shared.options));
         files = self.shared.writers.without_open_files(files, &self.shared.notices)?;
+        if self.purpose == Purpose::Read {
+            files = self.unpack(files)?;
+        }
         if self.ledger.is_empty() {
             files = self.unmatched(files, Self::as_copy)?;
         } else {
@@ -155,6 +187,31 @@ impl<'a> Matcher<'a> {
             }));
         }
         Ok(self.matches)
+    }
+
+    /// Replaces each archive with its unread members.
+    fn unpack(&mut self, files: Vec<Found>) -> Result<Vec<Found>> {
+        let mut unpacked = Vec::new();
+        for file in files {
+            if !is_archive(&file, &self.shared.options) {
+                unpacked.push(file);
+                continue;
+            }
+            let may_grow = !file.is_remote() && file.stamp.age() < Duration::from_secs(3600);
+            let members = match archive::members(&file) {
+                Err(error) if !may_grow && error.kind() != ErrorKind::NotFound => {
+                    return Err(file.failed(error));
+                }
+                members => self.tolerate(&file, members)?,
+            };
+            let Some(mut members) = members else { continue };
+            members.retain(|member| !self.ledger.has_read(member));
+            if members.is_empty() {
+                self.matches.finished_archives.push(file);
+            }
+            unpacked.append(&mut members);
+        }
+        Ok(unpacked)
     }
 
     /// The files that `step` has not dealt with.
@@ -264,6 +321,7 @@ impl<'a> Matcher<'a> {
             let is_unknown =
                 |other: &Found| !self.listed.contains(&other.key) && !self.ledger.has_read(other);
             let others = folders.generations(file, entry).into_iter().filter(is_unknown);
+            let others = others.map(|other| Found { depth: file.depth, ..other });
             found.extend(others.filter(|other| self.beside.insert(other.key.clone())));
         }
         found.sort_by_key(|file| file.stamp.modified);
@@ -431,6 +489,14 @@ impl<'a> Matcher<'a> {
         }
         if file.stamp.size == 0 {
             return Ok(None);
+        }
+        // Zeros in the place of all that was read show that it was emptied, and not rewritten.
+        let content = file.open().and_then(|raw| file.content(raw, options));
+        match self.tolerate(file, content)? {
+            Some(content) if content.hole == file.stamp.size => return Ok(None),
+            Some(content) if content.hole >= entry.stamp.size => return Ok(Some(false)),
+            Some(_) => {}
+            None => return Ok(None),
         }
         // Where a file system keeps no time of birth, a new file can have an old one's node.
         let is_in_place = file.key == entry.path && file.stamp.node == entry.stamp.node;

@@ -10,7 +10,7 @@ use super::fingerprint::is_prefix;
 use super::ledger::{Entry, Ledger};
 use super::names::live_names;
 use crate::decode::InputOptions;
-use crate::source::content::uncompressed_name;
+use crate::source::compression::uncompressed_name;
 use crate::store::{join, split};
 
 const MAX_REMEMBERED: usize = 4096;

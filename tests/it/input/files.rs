@@ -1,15 +1,7 @@
 //! One run over untidy files.
 
-use super::{fails, gzip, output, run, types, with_file};
+use super::{fails, gzip, output, reads, run, types, with_file};
 use crate::support::{Scratch, parts, public_data, read_parquet, render};
-
-#[track_caller]
-fn reads(name: &str, content: impl AsRef<[u8]>, flags: &[&str], columns: &str, rows: &[&str]) {
-    let (shown, scratch) = (content.as_ref().escape_ascii().to_string(), with_file(name, content));
-    run(&scratch, flags);
-    assert_eq!(types(&scratch), columns, "{shown}");
-    assert_eq!(output(&scratch), rows, "{shown}");
-}
 
 #[test]
 fn no_value_changes_to_fit_a_type() {
@@ -37,17 +29,6 @@ fn only_columns_of_numbers_decide_the_decimal_mark() {
     assert!(run(&scratch, &[]).stderr.contains("--schema 'sizes STRING'"));
     assert_eq!(output(&scratch), ["1250|3.4"]);
     reads("a.tsv", lists, &["--schema", "sizes STRING"], "kg Float64, sizes Utf8", &["1.25|3,4"]);
-}
-
-#[test]
-fn a_json_array_is_not_taken_for_csv() {
-    fails(&with_file("a", "[\n {\n \"a\":1\n }\n]\n"), &[], &["line 1", "jq -c"]);
-}
-
-#[test]
-fn a_folder_that_is_named_like_a_partition_gets_a_notice() {
-    assert!(run(&with_file("k=a/x.csv", "n\n1\n"), &[]).stderr.contains("folders named k="));
-    assert!(!run(&with_file("k=a/x.csv", "K\na\n"), &[]).stderr.contains("folders named"));
 }
 
 #[test]
@@ -203,11 +184,6 @@ fn json_keeps_nested_values_and_mixed_ones_as_text() {
     run(&scratch, &[]);
     let first = "1|2026-04-24T23:02:03Z|{l: [1.0, 2.5], s: NULL}|1";
     assert_eq!(output(&scratch), [first, "2|NULL|{l: NULL, s: é\n}|{\"a\":\"\\u00e9\"}"]);
-}
-
-#[test]
-fn json_that_is_not_in_lines_is_named_as_such() {
-    fails(&with_file("a.json", "[{\"a\":1},{\"a\":2}]"), &[], &["a.json line 1", "array", "jq"]);
 }
 
 #[test]

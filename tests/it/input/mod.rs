@@ -1,8 +1,13 @@
 //! Input as people really save it, through the command.
 
 mod again;
+mod archives;
+mod dialects;
 mod files;
+mod folders;
+mod json;
 mod limits;
+mod parquet_files;
 mod rotation;
 mod streams;
 mod writers;
@@ -60,4 +65,12 @@ fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
+}
+
+#[track_caller]
+fn reads(name: &str, content: impl AsRef<[u8]>, flags: &[&str], columns: &str, rows: &[&str]) {
+    let (shown, scratch) = (content.as_ref().escape_ascii().to_string(), with_file(name, content));
+    run(&scratch, flags);
+    assert_eq!(types(&scratch), columns, "{shown}");
+    assert_eq!(output(&scratch), rows, "{shown}");
 }

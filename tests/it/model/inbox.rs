@@ -29,7 +29,18 @@ pub struct File {
 impl File {
     fn text(&self) -> String {
         let header = if self.has_extra { "id,d,p,x\n" } else { "id,d,p\n" };
-        self.rows.iter().map(Row::line).fold(header.into(), |text, line| text + &line)
+        let lines = self.rows.iter().map(|row| self.line(row));
+        lines.fold(self.spell(header), |text, line| text + &line)
+    }
+
+    fn line(&self, row: &Row) -> String {
+        self.spell(&row.line())
+    }
+
+    /// Some deliveries are tab-separated, so their dialects are settled only by later rows.
+    fn spell(&self, line: &str) -> String {
+        let has_tabs = !self.is_log && self.rows[0].id % 3 == 0;
+        if has_tabs { line.replace(',', "\t") } else { line.into() }
     }
 
     fn is_plain(&self) -> bool {
@@ -139,7 +150,7 @@ impl Inbox {
             .append(true)
             .open(&path)
             .unwrap()
-            .write_all(row.line().as_bytes())
+            .write_all(self.files[file].line(&row).as_bytes())
             .unwrap();
         self.files[file].rows.push(row);
         self.stamp(&path);
@@ -205,9 +216,16 @@ impl Inbox {
     fn compress_file(&mut self, file: usize, keeps_time: bool) {
         let (plain, name) =
             (self.path_of(file), format!("{}.gz", self.files[file].name.as_ref().unwrap()));
+        let text = fs::read(&plain).unwrap();
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(&fs::read(&plain).unwrap()).unwrap();
-        self.write(&self.path(&name), encoder.finish().unwrap());
+        encoder.write_all(&text).unwrap();
+        // A compression is known by its first bytes, whatever the suffix says.
+        let packed = if file.is_multiple_of(2) {
+            encoder.finish()
+        } else {
+            liblzma::encode_all(&text[..], 0)
+        };
+        self.write(&self.path(&name), packed.unwrap());
         if keeps_time {
             set_modified(&self.path(&name), fs::metadata(&plain).unwrap().modified().unwrap());
         }

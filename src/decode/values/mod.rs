@@ -1,0 +1,9 @@
+//! From the cells of any text format to Arrow arrays.
+
+pub(super) mod build;
+pub(super) mod cells;
+pub(super) mod fill;
+pub(super) mod lanes;
+pub(super) mod misfit;
+pub(super) mod number;
+pub(super) mod time;

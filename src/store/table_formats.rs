@@ -1,0 +1,102 @@
+//! Tables whose readers take the files from a log of the table's own, and not from a listing.
+
+use std::path::Path;
+
+use super::Store;
+use crate::Result;
+
+/// A kind of table with a log.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TableFormat {
+    /// What a message calls such a table.
+    pub name: &'static str,
+    /// Whether its files may hold rows that the table no longer has.
+    pub deletes_rows: bool,
+    /// The folder of its log, and the endings of the files there that prove it.
+    log: &'static str,
+    endings: &'static [&'static str],
+}
+
+const FORMATS: [TableFormat; 4] = [
+    TableFormat {
+        name: "a Delta Lake table",
+        deletes_rows: true,
+        log: "_delta_log",
+        endings: &[".json", ".parquet"],
+    },
+    TableFormat {
+        name: "an Iceberg table",
+        deletes_rows: true,
+        log: "metadata",
+        endings: &[".metadata.json", ".metadata.json.gz"],
+    },
+    TableFormat {
+        name: "a Hudi table",
+        deletes_rows: true,
+        log: ".hoodie",
+        endings: &["hoodie.properties"],
+    },
+    TableFormat {
+        name: "the output of a Spark stream",
+        deletes_rows: false,
+        log: "_spark_metadata",
+        endings: &[""],
+    },
+];
+
+impl TableFormat {
+    fn is_proof(&self, file: &str) -> bool {
+        self.endings.iter().any(|ending| file.ends_with(ending))
+    }
+}
+
+/// Whether a folder of this name may be a part of a table above it.
+pub(crate) fn may_be_inside(name: &str) -> bool {
+    name.contains('=') || name == "data"
+}
+
+/// The table whose log this file belongs to: its path, with a last `/` unless that is empty.
+pub(crate) fn proved_by(path: &str) -> Option<(&str, TableFormat)> {
+    let (folder, file) = path.rsplit_once('/')?;
+    let (table, log) = folder.split_at(folder.rfind('/').map_or(0, |slash| slash + 1));
+    FORMATS
+        .into_iter()
+        .find(|format| format.log == log && format.is_proof(file))
+        .map(|format| (table, format))
+}
+
+/// The kind of table that a folder on a disk is.
+pub(crate) fn on_disk(folder: &Path) -> Option<TableFormat> {
+    FORMATS.into_iter().find(|format| {
+        let mut files = std::fs::read_dir(folder.join(format.log)).into_iter().flatten().flatten();
+        files.any(|file| format.is_proof(&file.file_name().to_string_lossy()))
+    })
+}
+
+/// The table that a folder is, or of which it is a partition.
+pub(crate) async fn around(folder: &Store) -> Result<Option<(Store, TableFormat)>> {
+    let (mut table, mut format) = (folder.clone(), format_of(folder).await?);
+    while format.is_none()
+        && let Some((parent, name)) = table.parent()
+        && may_be_inside(name)
+    {
+        // The credentials need not reach above the folder.
+        format = format_of(&parent).await.unwrap_or_default();
+        table = parent;
+    }
+    Ok(format.map(|format| (table, format)))
+}
+
+async fn format_of(folder: &Store) -> Result<Option<TableFormat>> {
+    if let Some(path) = folder.local_path() {
+        return Ok(on_disk(path));
+    }
+    let mut checks = Vec::new();
+    for format in FORMATS {
+        checks.push(async move {
+            let (files, _) = folder.list(format.log).await?;
+            Ok::<_, crate::Error>(files.iter().any(|file| format.is_proof(file)).then_some(format))
+        });
+    }
+    Ok(futures::future::try_join_all(checks).await?.into_iter().flatten().next())
+}
