@@ -85,7 +85,8 @@ impl Dialect {
 #[test]
 fn csv_in_any_dialect_gives_the_right_rows_or_an_error() {
     let (defaults, mut readable, mut read) = (InputOptions::default(), 0, 0);
-    let seeds = std::env::var("PARTWISE_SEEDS").map_or(3000, |count| count.parse().unwrap());
+    let seeds =
+        std::env::var("PARTWISE_SEEDS").map_or(3000, |count| 100 * count.parse::<u64>().unwrap());
     let mut wrong = Vec::new();
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
@@ -103,6 +104,9 @@ fn csv_in_any_dialect_gives_the_right_rows_or_an_error() {
         };
         let rows: Vec<_> = (1..=[2, 3, 8, 40][seed as usize % 4]).map(&mut row).collect();
         let (has_header, is_told, has_short_row) = (rng.u8(..4) > 0, rng.bool(), rng.u8(..8) == 0);
+        // With a short row between two stray quotes, a file is valid only as a quoted one.
+        let has_short_row =
+            has_short_row && !(dialect.quoting == Quoting::None && awkward.contains(&"\""));
         let titles =
             ["", "", "", "Report\n", "Sales of 2026\n\n", "Sales, north\n\n", "# exported today\n"];
         let mut text = String::from(if has_header { rng.choice(titles).unwrap() } else { "" });

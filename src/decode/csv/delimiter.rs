@@ -20,7 +20,7 @@ struct Candidate {
     /// How many of the table's rows have that width.
     agreeing: usize,
     cuts_quotes: bool,
-    /// Whether every row of data seems to hold fields that another delimiter separates.
+    /// Whether half the rows of data or more seem to hold fields that another delimiter separates.
     hides_another: bool,
 }
 
@@ -34,9 +34,12 @@ impl Candidate {
         let cells = table.iter().flat_map(Row::unquoted_cells);
         let cut_quotes = cells.filter(|c| c.starts_with('"') != c.ends_with('"')).count();
         let data = &table[usize::from(!options.no_header && table.len() > 1)..];
+        let hiding = data
+            .iter()
+            .filter(|row| row.unquoted_cells().any(|cell| holds_fields(cell, dialect.delimiter)))
+            .count();
         // No text has the byte 1 by chance.
-        let hides_another =
-            dialect.delimiter != 1 && data.iter().all(|row| row.unquoted_cells().any(holds_fields));
+        let hides_another = dialect.delimiter != 1 && hiding * 2 >= data.len();
         let (delimiter, cuts_quotes) = (dialect.delimiter, cut_quotes >= table.len());
         Some(Self { delimiter, rows, titles, width, agreeing, cuts_quotes, hides_another })
     }
@@ -51,21 +54,30 @@ impl Candidate {
 
     fn score(&self) -> ([bool; 4], usize) {
         (
-            [self.is_clean(), self.has_majority(), !self.cuts_quotes, !self.hides_another],
+            [self.is_clean(), !self.hides_another, self.has_majority(), !self.cuts_quotes],
             self.agreeing,
         )
     }
 
-    /// Whether this delimiter splits both the line that `other` takes for a title and its header.
-    /// Those are then a header and a row, even if the row is too short.
+    /// Whether it splits several rows, and all of them alike.
+    fn is_even(&self) -> bool {
+        self.agreeing > 1 && self.agreeing == self.rows.len() - self.titles
+    }
+
+    /// Whether this delimiter splits both a line that `other` takes for a title and its header.
+    /// Those may then be a header and a row, even if the row is too short.
     fn splits_title_of(&self, other: &Self) -> bool {
         let header = &other.rows[other.titles];
         let is_split = |row: &Row| row.start == header.start && row.cells.len() > 1;
-        other.titles > 0
-            && !header.follows_blank
-            && self.titles == 0
-            && self.is_clean()
-            && self.rows.iter().any(is_split)
+        !header.follows_blank && self.rows[self.titles + 1..].iter().any(is_split)
+    }
+
+    /// Whether the rows do not tell that `best` is the better delimiter.
+    fn rivals(&self, best: &Self) -> bool {
+        let is_as_even = self.agreeing == best.agreeing || (self.is_even() && best.is_even());
+        (self.score().0 == best.score().0 && is_as_even && best.agreeing > 1)
+            || (self.is_even() && self.splits_title_of(best))
+            || best.hides_another
     }
 
     /// Whether all rows but the first have one width, although the first has a single field.
@@ -76,11 +88,12 @@ impl Candidate {
     }
 }
 
-fn holds_fields(cell: &str) -> bool {
-    let has_typed_piece =
-        |delimiter| cell.contains(delimiter) && cell.split(delimiter).any(is_typed);
-    cell.contains(['\t', '\u{1}'])
-        || ([';', '|', ','].into_iter().any(has_typed_piece) && !is_typed(cell))
+fn holds_fields(cell: &str, own: u8) -> bool {
+    let mut others = DELIMITERS.into_iter().filter(|&other| other != own).map(char::from);
+    others.any(|other| {
+        cell.contains(other)
+            && (other.is_control() || (!is_typed(cell) && cell.split(other).any(is_typed)))
+    })
 }
 
 /// A delimiter as `--delimiter` takes it in a shell.
@@ -124,18 +137,20 @@ pub(super) fn choose(bytes: &[u8], layout: &Layout, options: &InputOptions) -> R
                  --delimiter {unused}"
         )));
     };
-    if let Some(rival) = others.iter().find(|rival| rival.splits_title_of(best)) {
+    if let Some(rival) = others.iter().find(|rival| rival.is_clean() && rival.splits_title_of(best))
+    {
         return Ok(rival.delimiter);
     }
-    let is_tied = |rival: &&Candidate| rival.score() == best.score() && best.agreeing > 1;
-    let Some(rival) = others.first().filter(is_tied) else { return Ok(best.delimiter) };
+    let Some(rival) = others.iter().find(|rival| rival.rivals(best)) else {
+        return Ok(best.delimiter);
+    };
     let declared = if options.no_header { declared::columns(options)?.len() } else { 0 };
     match (best.width == declared, rival.width == declared) {
         (true, false) => Ok(best.delimiter),
         (false, true) => Ok(rival.delimiter),
         _ => {
             let (one, other) = (spelt(best.delimiter), spelt(rival.delimiter));
-            Err(Error::bad_input(format!("both {one} and {other} split its first lines evenly"))
+            Err(Error::bad_input(format!("both {one} and {other} could be its delimiter"))
                 .with_help(format!("give --delimiter {one} or --delimiter {other}")))
         }
     }

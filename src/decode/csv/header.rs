@@ -161,8 +161,12 @@ fn check_title(rows: &[Row], titles: usize, dialect: Dialect, line: u64) -> Resu
 /// Refuses a header that could be a row of data.
 fn check_names(header: &Row, data: &[Row], options: &InputOptions) -> Result<()> {
     let is_value = |cell: &str| is_typed(cell) || boolean(cell).is_some();
-    let below =
-        |index| data.iter().map(move |row| row.cell(index)).filter(|cell| !is_common_null(cell));
+    let below = |index| {
+        data.iter()
+            .filter(|row| row.cells.len() >= header.cells.len())
+            .map(move |row| row.cell(index))
+            .filter(|cell| !is_common_null(cell))
+    };
     let is_all_below = |index, test: &dyn Fn(&str) -> bool| {
         below(index).next().is_some() && below(index).all(test)
     };

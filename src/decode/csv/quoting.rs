@@ -39,6 +39,7 @@ struct Reading {
 impl Reading {
     fn new(rows: &[u8], dialect: Dialect, width: Option<usize>) -> Self {
         let (mut reading, mut at, mut fields) = (Self::default(), 0, Vec::new());
+        let mut last_width = None;
         while at < rows.len() {
             fields.clear();
             let record = dialect.record(rows, at, |start, end| fields.push(&rows[start..end]));
@@ -48,8 +49,8 @@ impl Reading {
             }
             if has_backslash && !fields.is_empty() {
                 reading.first.get_or_insert(at);
-                let mut is_flawed =
-                    record.has_open_quote || width.is_some_and(|width| fields.len() != width);
+                let mut is_flawed = record.has_open_quote
+                    || width.or(last_width).is_some_and(|width| fields.len() != width);
                 for field in &fields {
                     let (text, is_quoted) = dialect.unquote(field);
                     is_flawed |= !is_quoted && dialect.starts_with_quote(field);
@@ -57,6 +58,8 @@ impl Reading {
                     reading.values.write_usize(text.len());
                 }
                 reading.flaws += usize::from(is_flawed);
+            } else if fields.len() > 1 {
+                last_width = Some(fields.len());
             }
             at = record.next;
         }
@@ -135,6 +138,8 @@ struct Signs {
     text: Option<usize>,
     /// It reads both ways.
     either: Option<usize>,
+    /// Whether some quotes enclose a delimiter or a line end.
+    encloses_separator: bool,
     /// It is empty or has a comma, which a spreadsheet puts in quotes.
     likely_quoted: Option<usize>,
     /// It is still open at the end of the rows.
@@ -157,11 +162,9 @@ impl Signs {
             } else if text.contains(&dialect.delimiter) || text.contains(&dialect.line_end) {
                 let fits_as_text =
                     rows[start..end].split(|&byte| byte == dialect.line_end).all(is_row);
-                match (fields.len() == width, fits_as_text) {
-                    (true, false) => self.quoted.get_or_insert(start),
-                    (false, true) => self.text.get_or_insert(start),
-                    _ => self.either.get_or_insert(start),
-                };
+                let is_one_row = fields.len() == width && !fits_as_text;
+                if is_one_row { &mut self.quoted } else { &mut self.either }.get_or_insert(start);
+                self.encloses_separator = true;
             } else {
                 counts.0 = 1;
                 match () {
@@ -213,7 +216,13 @@ pub(super) fn judge_quote(
     }
     };
     match (text, signs.either) {
-        (Some(at), _) if is_quoted || layout.quote_certainty == Certainty::Assumed => doubtful(at),
+        (Some(at), _)
+            if is_quoted
+                || signs.encloses_separator
+                || layout.quote_certainty == Certainty::Assumed =>
+        {
+            doubtful(at)
+        }
         (Some(_), _) => Verdict::Shown((None, Certainty::Known)),
         _ if is_quoted => Verdict::Shown((layout.quote, Certainty::Known)),
         (_, Some(at)) => doubtful(at),

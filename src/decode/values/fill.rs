@@ -143,10 +143,14 @@ impl Fill<'_> {
     #[cold]
     #[inline(never)]
     fn unusual<T: Default>(&mut self, index: usize, careful: &dyn Fn(&str) -> Option<T>) -> T {
-        let text = self.cells.text(self.cell(index)).map(Option::unwrap_or_default);
-        match text.as_ref().map(|text| str::from_utf8(text).map(str::trim)) {
-            Ok(Ok(text)) if self.cells.means_null(text) => self.null(index),
-            Ok(Ok(text)) if let Some(value) = careful(text) => return value,
+        let text = self.cells.text(self.cell(index));
+        match text
+            .as_ref()
+            .map(|text| text.as_ref().map(|text| str::from_utf8(text).map(str::trim)))
+        {
+            Ok(None) => self.null(index),
+            Ok(Some(Ok(text))) if self.cells.means_null(text) => self.null(index),
+            Ok(Some(Ok(text))) if let Some(value) = careful(text) => return value,
             _ => self.misfit(index),
         }
         T::default()

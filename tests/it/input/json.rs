@@ -48,6 +48,7 @@ fn a_string_is_never_null_by_default() {
     let text = "{\"v\":1}\n{\"v\":\"N/A\"}\n";
     reads("a.json", text, &[], "v Utf8", &["1", "N/A"]);
     reads("a.json", text, &["--null", "N/A"], "v Int64", &["1", "NULL"]);
+    reads("a.json", "{\"v\":1}\n{\"v\":null}\n", &[], "v Int64", &["1", "NULL"]);
     reads("a.json", "{\"v\":1}\n{\"v\":\"NaN\"}\n", &[], "v Float64", &["1.0", "NaN"]);
 }
 
