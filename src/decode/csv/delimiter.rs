@@ -75,7 +75,10 @@ impl Candidate {
     /// Whether the rows do not tell that `best` is the better delimiter.
     fn rivals(&self, best: &Self) -> bool {
         let is_as_even = self.agreeing == best.agreeing || (self.is_even() && best.is_even());
-        (self.score().0 == best.score().0 && is_as_even && best.agreeing > 1)
+        (self.score().0 == best.score().0
+            && is_as_even
+            && best.agreeing > 1
+            && self.titles <= best.titles)
             || (self.is_even() && self.splits_title_of(best))
             || best.hides_another
     }

@@ -56,6 +56,7 @@ fn short_rows_do_not_change_the_delimiter() {
     let scratch = with_file("a.csv", "id,tags,ok\n1,a;b\n2,c;d\n3,e;f\n");
     fails(&scratch, &[], &["a.csv line 2", "expected 3 fields"]);
     fails(&with_file("a.csv", "a,b;c\nd,e;f\n"), &[], &["--delimiter ','", "--delimiter ';'"]);
+    reads("a.csv", "k,tags\nx,a;b\ny,c;d\n", &[], "k Utf8, tags Utf8", &["x|a;b", "y|c;d"]);
     fails(&with_file("a.csv", "tags\na;b\nc;d\n"), &[], &["line 2", "--skip-rows 1"]);
 }
 
