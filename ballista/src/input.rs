@@ -43,7 +43,12 @@ impl Input {
         let locations: Vec<String> = locations.into_iter().map(Into::into).collect();
         let options = pairs(options);
         let is_stream = |location: &String| location == "-" || location.starts_with("kafka://");
-        if from_pairs::<InputOptions>(options.clone())?.follow || locations.iter().any(is_stream) {
+        let parsed: InputOptions = from_pairs(options.clone())?;
+        if parsed.folder_columns == Some(true) {
+            return Err(Error::bad_config("on a cluster, folders do not become columns")
+                .with_help("take the values from _file in the query"));
+        }
+        if parsed.follow || locations.iter().any(is_stream) {
             return Err(Error::bad_config(
                 "a cluster runs only bounded jobs, and this is a stream",
             )
@@ -55,7 +60,10 @@ impl Input {
     /// Lists the files, and finds the types in a sample or, to `settle` them, in all rows.
     pub(crate) async fn open(&self, output: &Output, settle: bool) -> Result<Table> {
         let options = output.sink.options();
-        let source = FileSource::new(self.locations.clone(), from_pairs(self.options.clone())?);
+        let mut reading: InputOptions = from_pairs(self.options.clone())?;
+        // An executor opens each file by its name alone, with no input above it.
+        reading.folder_columns = Some(false);
+        let source = FileSource::new(self.locations.clone(), reading);
         let source = source.with_store_options(options.store_options.clone());
         let own = [&output.location].into_iter().chain(&options.state);
         let mut source = own.fold(source, FileSource::excluding);
@@ -68,6 +76,10 @@ impl Input {
         };
         let (schema, start, source) = tokio::task::spawn_blocking(open).await??;
         let Progress { inputs, bytes_total, .. } = source.progress();
+        if let Some(member) = inputs.iter().find(|name| name.contains(".zip!/")) {
+            return Err(Error::bad_input(format!("{member}: a cluster cannot read zip archives"))
+                .with_help("unpack the archive, or use `partwise run`"));
+        }
         let mut files = stat(inputs, &options.store_options).await?;
         files.retain(|(_, meta)| meta.size > 0);
         // A source names only so many files, and the others' rows must not go missing.

@@ -1,6 +1,7 @@
 //! Bytes to batches: dialects, types and bad rows.
 //!
-//! A file's first lines give its `Layout`, which finds where records end. A `Table` learns the
+//! A file's first lines give its `Layout`, which finds where records end. What only later rows show
+//! is settled before they are cut into blocks. A `Table` learns the
 //! columns from a sample. A `Decoder` then splits each `Block` of whole records into cells, and parses
 //! them column by column: by a quick parser for the usual spelling, else by a careful one.
 

@@ -1,4 +1,4 @@
-"""What other programs write with their defaults goes through the command with its values unchanged."""
+"""What other programs write with their defaults goes through the command unchanged."""
 
 import subprocess
 from datetime import UTC, date, datetime
@@ -25,12 +25,32 @@ COLUMNS = {
     "money": ("DECIMAL(38,10)", "'1234567890123456789012345678.0123456789'", "-0.5", "0"),
     "text": ("STRING", r"""'say "hi", \\ now'""", r"'é\nN/A'", "''"),
     "day": ("DATE", "'0001-01-01'", "'9999-12-31'", "'2026-03-08'"),
-    "instant": ("TIMESTAMP", "'1850-01-01 00:00:00'", "'9999-12-30 23:59:59.999'", "'2026-07-01 01:30:00.123'"),
-    "clock": ("TIMESTAMP_NTZ", "'0001-01-01 00:00:00'", "'9999-12-31 23:59:59.999'", "'2026-03-08 02:30:00'"),
+    "instant": (
+        "TIMESTAMP",
+        "'1850-01-01 00:00:00'",
+        "'9999-12-30 23:59:59.999'",
+        "'2026-07-01 01:30:00.123'",
+    ),
+    "clock": (
+        "TIMESTAMP_NTZ",
+        "'0001-01-01 00:00:00'",
+        "'9999-12-31 23:59:59.999'",
+        "'2026-03-08 02:30:00'",
+    ),
     "bytes": ("BINARY", "X'00FF'", "X'41'", "X'0A'"),
-    "list": ("ARRAY<TIMESTAMP>", "array(TIMESTAMP'9999-12-30 00:00:00', NULL)", "array()", "array(TIMESTAMP'1000-01-01 00:00:00')"),
+    "list": (
+        "ARRAY<TIMESTAMP>",
+        "array(TIMESTAMP'9999-12-30 00:00:00', NULL)",
+        "array()",
+        "array(TIMESTAMP'1000-01-01 00:00:00')",
+    ),
     "pairs": ("MAP<STRING,INT>", "map('a', 1)", "map('a', 2)", "map('a', 3)"),
-    "record": ("STRUCT<d:DATE,t:TIMESTAMP>", "struct(DATE'0001-01-01', TIMESTAMP'9999-12-30 00:00:00')", "struct(NULL, TIMESTAMP'2026-01-01 00:00:00.001')", "NULL"),
+    "record": (
+        "STRUCT<d:DATE,t:TIMESTAMP>",
+        "struct(DATE'0001-01-01', TIMESTAMP'9999-12-30 00:00:00')",
+        "struct(NULL, TIMESTAMP'2026-01-01 00:00:00.001')",
+        "NULL",
+    ),
     "key": ("STRING", "'a/b'", "'é =%'", "'c'"),
     "key_day": ("DATE", "'2026-01-01'", "'2026-01-02'", "'2026-01-02'"),
 }
@@ -48,7 +68,10 @@ def western(spark):
 
 def every_type(spark):
     def row(index):
-        values = (f"CAST({[*spec[1:], 'NULL'][index]} AS {spec[0]}) AS {name}" for name, spec in COLUMNS.items())
+        values = (
+            f"CAST({[*spec[1:], 'NULL'][index]} AS {spec[0]}) AS {name}"
+            for name, spec in COLUMNS.items()
+        )
         return f"SELECT {index} AS id, {', '.join(values)}"
 
     return spark.sql(" UNION ALL ".join(map(row, range(4))))
@@ -60,7 +83,9 @@ def shown(frame, names):
 
 
 def load(partwise, source, output, *flags):
-    ended = subprocess.run([partwise.binary, "run", source, "-o", output, *flags], capture_output=True, text=True)
+    ended = subprocess.run(
+        [partwise.binary, "run", source, "-o", output, *flags], capture_output=True, text=True
+    )
     assert ended.returncode == 0, ended.stderr
 
 
@@ -90,11 +115,17 @@ def test_sparks_text_formats(western, partwise, tmp_path, form):
         found = found.toDF(*table.columns)
     # Text has no widths, and cannot tell bytes from text or a map from a struct.
     types = dict(table.dtypes)
-    spelt = {"bytes": "unbase64(bytes)" if form == "json" else r"unhex(regexp_replace(bytes, '[\\[\\] ]', ''))"}
+    spelt = {
+        "bytes": "unbase64(bytes)"
+        if form == "json"
+        else r"unhex(regexp_replace(bytes, '[\\[\\] ]', ''))"
+    }
     spelt["pairs"] = "IF(pairs IS NULL, NULL, map('a', pairs.a))"
     for name in ["flag", "big", "twice", "money", "text", "day", "instant", "clock", *KEYS]:
         assert dict(found.dtypes)[name] == types[name], name
-    found = found.selectExpr(*(f"CAST({spelt.get(name, name)} AS {kind}) AS {name}" for name, kind in types.items()))
+    found = found.selectExpr(
+        *(f"CAST({spelt.get(name, name)} AS {kind}) AS {name}" for name, kind in types.items())
+    )
     assert shown(found, table.columns) == shown(table, table.columns)
 
 
@@ -107,7 +138,10 @@ PLAIN = pa.table(
         "text": ['say "hi", \\ now', "é\nc:\\", None],
         "day": [date(1, 1, 1), date(9999, 12, 31), None],
         "clock": [datetime(1969, 12, 31, 23, 59, 59, 1), datetime(2026, 3, 8, 2, 30), None],
-        "instant": pa.array([datetime(2026, 7, 1, tzinfo=UTC), datetime(2026, 1, 1, 0, 0, 0, 5, UTC), None], pa.timestamp("us", ZONE)),
+        "instant": pa.array(
+            [datetime(2026, 7, 1, tzinfo=UTC), datetime(2026, 1, 1, 0, 0, 0, 5, UTC), None],
+            pa.timestamp("us", ZONE),
+        ),
     }
 )
 
@@ -134,5 +168,7 @@ def test_other_writers(name, western, partwise, tmp_path):
     WRITERS[name](PLAIN, tmp_path / name)
     load(partwise, tmp_path / name, tmp_path / "out")
     pq.write_table(PLAIN, tmp_path / "expected.parquet")
-    expected, found = (western.read.parquet(str(tmp_path / path)) for path in ["expected.parquet", "out"])
+    expected, found = (
+        western.read.parquet(str(tmp_path / path)) for path in ["expected.parquet", "out"]
+    )
     assert shown(found, expected.columns) == shown(expected, expected.columns)
