@@ -333,3 +333,15 @@ fn json_reads_as_serde_json_reads_it() {
         assert_eq!((found, bad), (expected, broken), "seed {seed}");
     }
 }
+
+#[test]
+fn columns_that_format_1_saved_gain_none_from_folders() {
+    let saved = br#"{"columns":[{"name":"v","type":"text"}],"fixed":1}"#;
+    for (folder_columns, count) in [(None, 1), (Some(true), 2)] {
+        let options = InputOptions { folder_columns, ..InputOptions::default() };
+        let saved_again = Table::new(&options, Some(saved)).unwrap().save();
+        let mut table = Table::new(&InputOptions::default(), Some(&saved_again)).unwrap();
+        table.observe_folders("in/k=a/x.csv", 1).unwrap();
+        assert_eq!(table.len(), count);
+    }
+}

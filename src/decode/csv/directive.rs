@@ -30,10 +30,12 @@ pub(super) fn read(bytes: &[u8], line_end: u8) -> Option<Directive> {
     }
     let (columns, list) = found?;
     let row = &bytes[at..text::line(bytes, at, line_end).0];
-    let delimiter = match () {
-        _ if list.contains(&b',') => b',',
-        _ if row.contains(&b'\t') => b'\t',
-        _ => b' ',
+    let delimiter = if list.contains(&b',') {
+        b','
+    } else if row.contains(&b'\t') {
+        b'\t'
+    } else {
+        b' '
     };
     Some(Directive { columns, delimiter: (at < bytes.len()).then_some(delimiter), length: at })
 }

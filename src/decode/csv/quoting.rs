@@ -20,7 +20,9 @@ pub(crate) enum Certainty {
     Known,
     /// Some rows have been read as quoted, on weak evidence.
     Assumed,
-    /// No row so far depends on it.
+    /// Rows have been read, and none of their fields starts with a quote.
+    Unused,
+    /// No row has been read.
     Open,
 }
 
@@ -163,17 +165,19 @@ impl Signs {
                 let fits_as_text =
                     rows[start..end].split(|&byte| byte == dialect.line_end).all(is_row);
                 let is_one_row = fields.len() == width && !fits_as_text;
-                if is_one_row { &mut self.quoted } else { &mut self.either }.get_or_insert(start);
+                let sign = if is_one_row { &mut self.quoted } else { &mut self.either };
+                sign.get_or_insert(start);
                 self.encloses_separator = true;
             } else {
                 counts.0 = 1;
-                match () {
-                    _ if text.contains(&b'"') => self.quoted.get_or_insert(start),
-                    _ if text.is_empty() || text.iter().any(|byte| b",;\r".contains(byte)) => {
-                        self.likely_quoted.get_or_insert(start)
-                    }
-                    _ => self.either.get_or_insert(start),
+                let sign = if text.contains(&b'"') {
+                    &mut self.quoted
+                } else if text.is_empty() || text.iter().any(|byte| b",;\r".contains(byte)) {
+                    &mut self.likely_quoted
+                } else {
+                    &mut self.either
                 };
+                sign.get_or_insert(start);
             }
             if let Some(column) = self.columns.get_mut(index) {
                 *column = (column.0 + counts.0, column.1 + counts.1);
@@ -191,6 +195,9 @@ pub(super) fn judge_quote(
 ) -> Verdict<(Option<char>, Certainty)> {
     let dialect = layout.dialect();
     if !memchr_iter(b'"', rows).any(|at| dialect.starts_field(rows, at)) {
+        if layout.quote_certainty == Certainty::Open && rows.contains(&dialect.line_end) {
+            return Verdict::Shown((layout.quote, Certainty::Unused));
+        }
         return Verdict::Unseen;
     }
     let mut signs = Signs { columns: vec![(0, 0); layout.width()], ..Signs::default() };
@@ -205,15 +212,16 @@ pub(super) fn judge_quote(
         signs.note(rows, (at, record.end), &fields, dialect);
         at = record.next;
     }
-    let has_quoted_column = signs.columns.iter().any(|&(quoted, bare)| quoted > 0 && bare == 0);
+    // Only a file's first rows can show that all of a column is quoted.
+    let has_quoted_column = layout.quote_certainty == Certainty::Open
+        && signs.columns.iter().any(|&(quoted, bare)| quoted > 0 && bare == 0);
     let is_quoted = signs.quoted.is_some() || has_quoted_column;
     let text = signs.text.or(signs.unclosed.filter(|_| reach == Reach::Limit));
     let doubtful = |at| {
-        Verdict::Doubtful {
-        at,
-        error: Error::bad_input("a field starts with a quote, and the file reads differently with and without quoting")
-            .with_help(r#"give --quote none if quotes are ordinary text, or --quote '"' if they enclose fields"#),
-    }
+        let problem =
+            "a field starts with a quote, and the file reads differently with and without quoting";
+        let help = "give --quote none if quotes are text, or --quote '\"' if they enclose fields";
+        Verdict::Doubtful { at, error: Error::bad_input(problem).with_help(help) }
     };
     match (text, signs.either) {
         (Some(at), _)

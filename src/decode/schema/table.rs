@@ -326,6 +326,11 @@ impl Table {
             if observer.room.get() >= room.min(0) {
                 return Ok(());
             }
+            // Structs that have become text since the last count have left room.
+            observer.room.set(self.room());
+            if observer.room.get() > 0 {
+                continue;
+            }
             let open = self.columns[self.fixed..]
                 .iter_mut()
                 .filter(|c| !c.declared && matches!(c.kind, Kind::List(_) | Kind::Struct(_)));

@@ -30,6 +30,10 @@ fn a_quote_in_a_tab_separated_file_is_never_guessed() {
     fails(&scratch, &[], &["a.tsv line 2", "--quote none"]);
     run(&scratch, &["--quote", "none"]);
     assert_eq!(output(&scratch), ["1|\"Lost", "2|Plain", "3|Big 12\""]);
+    let scratch = with_file("a.tsv", "id\tt\n1\tPlain\n");
+    run(&scratch, &[]);
+    append(&scratch, "in/a.tsv", "2\t\"Heroes\"\n");
+    fails(&scratch, &[], &["a.tsv line 3", "--quote none"]);
     let columns = "id Int64, t Utf8";
     reads(
         "a.tsv",

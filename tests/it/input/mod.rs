@@ -1,7 +1,7 @@
 //! Input as people really save it, through the command.
 
 mod again;
-mod archives;
+pub mod archives;
 mod dialects;
 mod files;
 mod folders;

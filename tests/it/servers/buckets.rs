@@ -226,3 +226,28 @@ fn two_overwrites_at_once_leave_one_whole_set() {
         assert!(wholes.any(|whole| rows == whole), "round {round}: {rows:?} after {results:?}");
     }
 }
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn archives_folder_columns_and_tables_with_logs_are_known_in_a_bucket() {
+    let _servers = SERVERS.read();
+    let (scratch, folder) = (Scratch::new(), Target::minio_at(&unique("inputs")));
+    let long = String::from_iter((0..100_000).map(|n| format!("{}\n", n * 7919 % 100_003)));
+    let members: [(&str, &[u8]); 2] =
+        [("x.csv", b"n\n1\n"), ("y.csv", &[b"n\n", long.as_bytes()].concat())];
+    folder.write("in/k=a%2Fb/a.zip", crate::input::archives::zip(&members));
+    folder.write("in/k=c/b.csv", "n\n2\n");
+    let input = format!("{}/in", folder.url);
+    for _ in 0..3 {
+        succeeds(&scratch, &["run", &input, "-o", "out"]);
+    }
+    let count = "SELECT k, count(*) AS n FROM input GROUP BY k ORDER BY k";
+    assert_eq!(
+        succeeds(&scratch, &["run", "out", "-o", "-", "--sql", count]).stdout,
+        "k,n\na/b,100001\nc,1\n"
+    );
+    folder.write("in/_delta_log/00000000000000000000.json", "{}\n");
+    for input in [format!("{input}/k=c"), input] {
+        Run::start(&scratch, &["run", &input, "-o", "other"]).exits(1, &["Delta Lake"]);
+    }
+}
