@@ -54,6 +54,8 @@ impl Thresholds {
         let full_bytes = (staging.memory / 24).min(256 << 20).min(staging.roll_size as usize / 2);
         // A few columns of long text make good chunks long before they have that many rows.
         let full_bytes = full_bytes.min(good.1 / 2 * plan.layout.columns.fields().len().max(2));
+        // With thousands of columns, small row groups would take more memory for their footers.
+        let full_bytes = full_bytes.max((4 * plan.format.footer_bytes(1)).min(budget / 2));
         let most_open = staging.memory / 16 / plan.format.footer_bytes(1).max(1);
         Self { budget, full_bytes, good, fair: (good.0 / 6, good.1), most_open }
     }
