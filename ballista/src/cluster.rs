@@ -17,7 +17,6 @@ use partwise::arrow::datatypes::Schema;
 use partwise::sink::{Committable, Mode, Opening, Summary};
 use partwise::{Error, Result};
 
-use crate::bridge::to_partwise;
 use crate::codec::Codec;
 use crate::fault::Fault;
 use crate::operator::{PartwiseExec, Work};
@@ -139,7 +138,7 @@ impl Cluster {
         // A finished job may have widened the types that this run has only sampled.
         let schema = match is_committed(output, &identity).await? {
             true => Arc::new(Schema::empty()),
-            false => to_partwise::schema(&rows.schema())?,
+            false => rows.schema(),
         };
         let opening = Opening { identity, ..Opening::default() };
         let mut committer = output.sink.committer(schema, opening).await?;

@@ -22,7 +22,6 @@ use partwise::source::{FileSource, InputOptions, Progress, Source};
 use partwise::store::Store;
 use partwise::{Error, Result};
 
-use crate::bridge::to_ballista;
 use crate::operator::{PartwiseExec, Work};
 use crate::read::{Read, describe};
 use crate::{Output, Pairs, pairs};
@@ -90,7 +89,7 @@ impl Input {
         Ok(Table {
             identity: self.identity(&files),
             metadata_columns: source.metadata_columns(),
-            schema: to_ballista::schema(&schema)?,
+            schema: schema.clone(),
             files: files.into_iter().map(|(name, meta)| (name, meta.size)).collect(),
             read: Read {
                 options: self.options.clone(),

@@ -22,7 +22,6 @@
 //! partwise's operators: use this crate's command, or start them with [`scheduler_config`] and
 //! [`executor_config`].
 
-mod bridge;
 mod cluster;
 mod codec;
 mod fault;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use futures::TryStreamExt;
@@ -14,7 +14,6 @@ use partwise::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::Pairs;
-use crate::bridge::to_ballista;
 use crate::fault::Fault;
 
 /// How to decode any file of an input.
@@ -29,7 +28,7 @@ pub struct Read {
 }
 
 /// Names and types, in a form in which they can be compared.
-pub fn describe(schema: &partwise::arrow::datatypes::Schema) -> String {
+pub fn describe(schema: &Schema) -> String {
     let columns = schema.fields().iter().map(|field| (field.name(), field.data_type().to_string()));
     format!("{:?}", columns.collect::<Vec<_>>())
 }
@@ -88,7 +87,7 @@ impl Read {
                 let doubts_columns = row.column.is_some();
                 return Err(Fault { error: row.into_error(), doubts_columns });
             }
-            if !is_wanted(to_ballista::batch(&decoded.batch)?) {
+            if !is_wanted(decoded.batch) {
                 return Ok(());
             }
         }

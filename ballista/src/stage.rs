@@ -14,7 +14,6 @@ use partwise::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::Pairs;
-use crate::bridge::to_partwise;
 use crate::fault::Fault;
 
 /// Where and how to write, for one attempt of a client.
@@ -58,7 +57,6 @@ impl Stage {
         let mut staged = Vec::new();
         // An error of the input passes untouched: by it Ballista knows which stage to run again.
         while let Some(batch) = rows.try_next().await? {
-            let batch = to_partwise::batch(&batch).map_err(Fault::from)?;
             writer.write(batch).await.map_err(Fault::from)?;
             if writer.is_full() {
                 staged.extend(self.prepare(&sink, &writer).await.map_err(Fault::from)?);
@@ -85,7 +83,7 @@ impl Stage {
     /// the task, and the same in a second attempt.
     async fn writer(&self, sink: &FileSink, schema: SchemaRef) -> Result<Writer> {
         self.check_owner(sink).await?;
-        sink.writer(to_partwise::schema(&schema)?, self.epoch)
+        sink.writer(schema, self.epoch)
     }
 
     async fn prepare(&self, sink: &FileSink, writer: &Writer) -> Result<Vec<Committable>> {

@@ -1,4 +1,4 @@
-"""The two peers that also write exactly once. Both need Java 17, and run only on the events."""
+"""The two peers that also write exactly once. Both need Java 25, and run only on the events."""
 
 import os
 import sys

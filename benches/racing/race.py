@@ -35,7 +35,7 @@ def arguments() -> argparse.Namespace:
     add(
         "--peers",
         default=",".join(LIBRARIES),
-        help="`none`, `all`, or some of %(default)s (the default) and spark,flink (with Java 17)",
+        help="`none`, `all`, or some of %(default)s (the default) and spark,flink (with Java 25)",
     )
     add("--binary", type=Path, help="the partwise command to race, in place of building one")
     add(

@@ -15,7 +15,7 @@ DATA = CACHE / "partwise-bench"
 ENVIRONMENTS = {
     "peers": (CACHE / "partwise-peers", ["-r", str(BENCHES / "requirements.txt")]),
     "spark": (CACHE / "partwise-services" / "spark", ["pyspark==4.3.0"]),
-    "flink": (CACHE / "partwise-flink", ["apache-flink==2.3.0"]),
+    "flink": (CACHE / "partwise-flink", ["apache-flink==2.4.0"]),
 }
 
 
@@ -29,7 +29,12 @@ def python(environment: str = "peers") -> Path:
     folder, packages = ENVIRONMENTS[environment]
     if not (folder / "bin" / "pip").exists():
         note(f"installing {folder}")
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        create = [sys.executable, "-m", "venv", str(folder)]
+        if environment == "flink":
+            # PyFlink has no build for a later Python.
+            create = ["micromamba", "create", "-qy", "-p", str(folder), "-c", "conda-forge"]
+            create += ["python=3.13", "pip"]
+        subprocess.run(create, check=True)
     install = [str(folder / "bin" / "pip"), "install", "-q", "--disable-pip-version-check"]
     subprocess.run(install + packages, check=True)
     return folder / "bin" / "python"

@@ -52,7 +52,8 @@ def test_spark_3_3_reads_the_default_output(written, tmp_path):
     table, output = written()
     python = Path(os.environ["PARTWISE_SERVICES"]) / "oldest-spark/bin/python"
     script = Path(__file__).with_name("copy_with_spark.py")
-    environment = {"PATH": os.environ["PATH"], "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
+    path = f"{python.parent}:{os.environ['PATH']}"
+    environment = {"PATH": path, "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC"}
     command = [python, script, output.path, tmp_path / "copy", *output.keys]
     subprocess.run(command, env=environment, cwd=tmp_path, check=True)
     copy = readers.columns_of(pq.read_table(tmp_path / "copy"))

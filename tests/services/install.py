@@ -21,15 +21,21 @@ def conda(target: Path, *arguments: str) -> None:
     call("micromamba", "create", "-qy", "-p", target, "-c", "conda-forge", *arguments)
 
 
-def spark(target: Path, version: str) -> None:
+def spark(target: Path) -> None:
     """Spark, whose jars also hold the Hive metastore."""
     call(sys.executable, "-m", "venv", target)
-    call(target / "bin/pip", "install", "-q", f"pyspark=={version}")
+    call(target / "bin/pip", "install", "-q", "pyspark==4.3.0")
+
+
+def oldest_spark(target: Path) -> None:
+    """Spark 3.3, with the Python and the Java of its day."""
+    conda(target, "python=3.10", "pip", "openjdk=17")
+    call(target / "bin/pip", "install", "-q", "pyspark==3.3.4")
 
 
 def azurite(target: Path) -> None:
     """Microsoft's emulator of Azure Storage."""
-    call("npm", "install", "--silent", "--ignore-scripts", "--prefix", target, "azurite@3.35.0")
+    call("npm", "install", "--silent", "--ignore-scripts", "--prefix", target, "azurite@3.38.0")
 
 
 def kafka(target: Path) -> None:
@@ -78,16 +84,19 @@ def hdfs(target: Path) -> None:
         shutil.copy(jar, target)
     for application in ("hdfs", "datanode", "static"):
         (target / "webapps" / application).mkdir(parents=True)
-    call("javac", "-cp", target / "servlet-api.jar", "-d", target, HERE / "ServletContainer.java")
+    options: list[str | Path] = ["--release", "17", "-cp", target / "servlet-api.jar"]
+    call("javac", *options, "-d", target, HERE / "ServletContainer.java")
 
 
 RECIPES: dict[str, Callable[[Path], None]] = {
     "minio": lambda target: conda(target, "minio-server=2025.01.20.14.49.07"),
     # This Kafka's ZooKeeper client cannot connect on Java 14 or later.
     "jdk11": lambda target: conda(target, "openjdk=11"),
+    # This Hadoop and this Trino need the security manager, which Java 24 removed.
+    "jdk17": lambda target: conda(target, "openjdk=17"),
     "trino": lambda target: conda(target, "--no-deps", "trino-server=434"),
-    "spark": lambda target: spark(target, "4.3.0"),
-    "oldest-spark": lambda target: spark(target, "3.3.4"),
+    "spark": spark,
+    "oldest-spark": oldest_spark,
     "azurite": azurite,
     "kafka": kafka,
     "hdfs": hdfs,

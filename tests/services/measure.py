@@ -36,7 +36,7 @@ class Bench:
     bare: Path
     folder: Path
 
-    def start(self, *command: str | Path, port: int = MINIO_PORT) -> "subprocess.Popen[bytes]":
+    def start(self, *command: str | Path, port: int = MINIO_PORT) -> subprocess.Popen[bytes]:
         environment = {
             "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
             "AWS_ACCESS_KEY_ID": "testkey",

@@ -16,7 +16,7 @@ from install import HERE, call, installed
 HOST = "127.0.0.1"
 Command = list[str | Path]
 # The tests are short, so the JVMs should start quickly rather than optimise well.
-QUICK_JAVA: Command = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+QUICK_JAVA: Command = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,12 @@ def hadoop_java(data: Path, main: str) -> Command:
     libraries = installed("hdfs")
     options = ["-Xmx512m", "--add-opens", "java.base/java.lang=ALL-UNNAMED"]
     options += ["-cp", f"{data}:{libraries}:{libraries}/*"]
-    return [*QUICK_JAVA, *options, f"org.apache.hadoop.hdfs.server.{main}"]
+    return [
+        installed("jdk17") / "bin/java",
+        *QUICK_JAVA,
+        *options,
+        f"org.apache.hadoop.hdfs.server.{main}",
+    ]
 
 
 def namenode(data: Path, _port: int) -> Command:
@@ -183,7 +188,15 @@ def metastore(data: Path, port: int) -> Command:
     write_site(data / "hive-site.xml", settings)
     jars = next(installed("spark").glob("lib/python*/site-packages/pyspark/jars")) / "*"
     call("javac", "-proc:none", "-nowarn", "-cp", jars, "-d", data, HERE / "LoopbackMetastore.java")
-    return [*QUICK_JAVA, "-Xmx512m", "-cp", f"{data}:{jars}", "LoopbackMetastore", str(port)]
+    return [
+        "java",
+        *QUICK_JAVA,
+        "-Xmx512m",
+        "-cp",
+        f"{data}:{jars}",
+        "LoopbackMetastore",
+        str(port),
+    ]
 
 
 def trino(data: Path, port: int) -> Command:
@@ -215,7 +228,7 @@ def trino(data: Path, port: int) -> Command:
     file = write_properties(data / "etc/config.properties", settings)
     options = ["-Xmx2g", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"]
     return [
-        "java",
+        installed("jdk17") / "bin/java",
         *options,
         f"-Dconfig={file}",
         "-cp",
@@ -229,10 +242,12 @@ SERVERS = {
     "azurite": Server(azurite, 19100, ("azurite",), furnish=create_container),
     "zookeeper": Server(zookeeper, 12181, ("jdk11", "kafka")),
     "broker": Server(broker, 19092, ("jdk11", "kafka"), ready_line="KafkaServer id=1] started"),
-    "namenode": Server(namenode, 18020, ("hdfs",), ready_line="NameNode RPC up"),
-    "datanode": Server(datanode, 19866, ("hdfs",), ready_line="uccessfully sent block report"),
+    "namenode": Server(namenode, 18020, ("jdk17", "hdfs"), ready_line="NameNode RPC up"),
+    "datanode": Server(
+        datanode, 19866, ("jdk17", "hdfs"), ready_line="uccessfully sent block report"
+    ),
     "metastore": Server(metastore, 19083, ("spark",)),
-    "trino": Server(trino, 18080, ("trino",), ready_line="SERVER STARTED"),
+    "trino": Server(trino, 18080, ("jdk17", "trino"), ready_line="SERVER STARTED"),
 }
 #: Names for servers that only work together, in the order in which they start.
 GROUPS = {"kafka": ["zookeeper", "broker"], "hdfs": ["namenode", "datanode"]}

@@ -40,8 +40,6 @@ impl<'a> Cursor<'a> {
         0
     }
 
-    // Adding the comparison as a number and then branching on it, as would be natural here, is
-    // compiled wrongly by Rust 1.95 with optimisation: https://github.com/rust-lang/rust/issues/158206
     #[inline(always)]
     fn take(&mut self, byte: u8) -> bool {
         if self.peek() != byte {
