@@ -18,7 +18,7 @@ pub(crate) struct Codes {
 /// A hash table that only grows, and is mostly empty, so that a known key costs one probe.
 /// A general one takes twice as long, and this runs for most values of most columns.
 #[derive(Debug)]
-struct Table<K> {
+struct CodeTable<K> {
     hasher: RandomState,
     /// Indices in `entries`. The length is a power of two.
     slots: Vec<u32>,
@@ -27,7 +27,7 @@ struct Table<K> {
 
 const EMPTY: u32 = u32::MAX;
 
-impl<K: Hash + Eq + Copy> Table<K> {
+impl<K: Hash + Eq + Copy> CodeTable<K> {
     fn new(rows: usize) -> Self {
         let slots = vec![EMPTY; rows.clamp(4, 2048).next_power_of_two()];
         Self { hasher: RandomState::default(), slots, entries: Vec::new() }
@@ -80,14 +80,14 @@ impl<K: Hash + Eq + Copy> Table<K> {
 /// Codes for values of a fixed width.
 #[derive(Debug)]
 pub(crate) struct Dictionary<K> {
-    table: Table<K>,
+    table: CodeTable<K>,
     pub codes: Codes,
 }
 
 impl<K: Hash + Eq + Copy> Dictionary<K> {
     pub fn new(rows: usize) -> Self {
         let codes = Codes { rows: Vec::with_capacity(rows), firsts: Vec::new() };
-        Self { table: Table::new(rows), codes }
+        Self { table: CodeTable::new(rows), codes }
     }
 
     pub fn extend(&mut self, keys: impl Iterator<Item = K>) {
@@ -110,16 +110,16 @@ pub(crate) struct BytesDictionary<'a> {
     data: &'a [u8],
     offsets: &'a [i32],
     short: Short,
-    long: Table<&'a [u8]>,
+    long: CodeTable<&'a [u8]>,
     pub codes: Codes,
 }
 
 /// A short string and its length fit a few words, which hash and compare with no call.
 #[derive(Debug)]
 enum Short {
-    One(Table<Words<1>>),
-    Two(Table<Words<2>>),
-    Four(Table<Words<4>>),
+    One(CodeTable<Words<1>>),
+    Two(CodeTable<Words<2>>),
+    Four(CodeTable<Words<4>>),
 }
 
 #[derive(Debug, Clone, Copy, Eq)]
@@ -158,12 +158,12 @@ impl<'a> BytesDictionary<'a> {
         let rows = offsets.len() - 1;
         let sample = offsets.windows(2).take(256).map(|pair| pair[1] - pair[0]);
         let short = match sample.filter(|len| *len < 32).max().unwrap_or(31) {
-            ..8 => Short::One(Table::new(rows)),
-            8..16 => Short::Two(Table::new(rows)),
-            _ => Short::Four(Table::new(rows)),
+            ..8 => Short::One(CodeTable::new(rows)),
+            8..16 => Short::Two(CodeTable::new(rows)),
+            _ => Short::Four(CodeTable::new(rows)),
         };
         let codes = Codes { rows: Vec::with_capacity(rows), firsts: Vec::new() };
-        Self { data, offsets, short, long: Table::new(rows.min(64)), codes }
+        Self { data, offsets, short, long: CodeTable::new(rows.min(64)), codes }
     }
 
     /// Adds the next strings, up to the row `end`.
@@ -183,8 +183,8 @@ fn extend_codes<'a, const N: usize>(
     Codes { rows, firsts }: &mut Codes,
     data: &'a [u8],
     offsets: &[i32],
-    short: &mut Table<Words<N>>,
-    long: &mut Table<&'a [u8]>,
+    short: &mut CodeTable<Words<N>>,
+    long: &mut CodeTable<&'a [u8]>,
 ) {
     let first_row = rows.len();
     rows.resize(first_row + offsets.len() - 1, 0);

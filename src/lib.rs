@@ -49,9 +49,12 @@ pub mod metrics;
 pub mod options;
 pub mod partition;
 #[cfg(feature = "datafusion")]
+mod print;
+#[cfg(feature = "datafusion")]
 mod query;
 pub mod sink;
 pub mod source;
+pub mod sql_type;
 pub mod store;
 #[cfg(feature = "datafusion")]
 pub mod table;
@@ -60,7 +63,7 @@ mod vector;
 #[cfg(feature = "datafusion")]
 pub use datafusion;
 pub use error::{Error, ErrorKind, Result};
-pub use {arrow, async_trait::async_trait, object_store};
+pub use {arrow, async_trait::async_trait, chrono, chrono_tz, object_store, parquet};
 
 /// Runs the Rust snippets of the manual.
 #[cfg(all(doctest, feature = "datafusion"))]

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
-/// A count of bytes, or of anything else, that falls again as [`Share`]s are dropped.
+/// A count of bytes, or of anything else, that falls again as [`Reservation`]s are dropped.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Gauge(Arc<AtomicUsize>);
 
 /// An amount that is counted for as long as this lives.
 #[derive(Debug)]
-pub(crate) struct Share {
+pub(crate) struct Reservation {
     gauge: Gauge,
     amount: usize,
 }
@@ -27,19 +27,19 @@ impl Gauge {
         self.0.load(Ordering::Relaxed)
     }
 
-    pub fn add(&self, amount: usize) -> Share {
+    pub fn add(&self, amount: usize) -> Reservation {
         self.0.fetch_add(amount, Ordering::Relaxed);
-        Share { gauge: self.clone(), amount }
+        Reservation { gauge: self.clone(), amount }
     }
 
     /// Adds `amount` unless that passes `limit`.
-    pub fn add_within(&self, amount: usize, limit: usize) -> Option<Share> {
+    pub fn add_within(&self, amount: usize, limit: usize) -> Option<Reservation> {
         let share = self.add(amount);
         (self.get() <= limit).then_some(share)
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.gauge.0.fetch_sub(self.amount, Ordering::Relaxed);
     }

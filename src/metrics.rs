@@ -49,7 +49,7 @@ pub struct Report {
     pub checkpoint_age: Duration,
     /// How long the last one took.
     pub checkpoint_duration: Duration,
-    /// Restarts after passing faults.
+    /// Restarts after transient errors.
     pub restarts: u64,
     /// Windows that have rows and have not been written.
     pub open_windows: u64,
@@ -73,7 +73,7 @@ impl Report {
             ("bytes_published_total", "Bytes of finished parts", count(self.bytes_published)),
             ("parts_published_total", "Finished parts", count(self.parts_published)),
             ("checkpoints_total", "Completed checkpoints", count(self.checkpoints)),
-            ("restarts_total", "Restarts after passing faults", count(self.restarts)),
+            ("restarts_total", "Restarts after transient errors", count(self.restarts)),
             ("rows_held", "Rows of the result that are not visible yet", count(self.rows_held)),
             ("open_windows", "Windows that have not been written", count(self.open_windows)),
             (

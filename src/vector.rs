@@ -24,10 +24,13 @@ pub(crate) fn widest<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Whether the processor has AVX2, and the bit instructions that came with it.
+///
+/// `PARTWISE_SIMD=off` makes it say no, so that the plain paths can be tested and timed anywhere.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn has_avx2() -> bool {
     static HAS_ALL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        is_x86_feature_detected!("avx2")
+        std::env::var_os("PARTWISE_SIMD").is_none_or(|value| value != "off")
+            && is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("bmi1")
             && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("lzcnt")
@@ -63,4 +66,14 @@ pub(crate) fn masks_avx2<const N: usize>(block: &[u8; 64], wanted: [u8; N]) -> [
 pub(crate) fn parity_avx2(bits: u64) -> u64 {
     let product = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(bits as i64), _mm_set1_epi8(-1));
     _mm_cvtsi128_si64(product) as u64
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    /// The kernels' tests pass on the plain paths too, so they cannot show which path was taken.
+    #[test]
+    fn the_vector_path_is_taken_where_it_can_be_unless_it_is_switched_off() {
+        let is_off = std::env::var("PARTWISE_SIMD").as_deref() == Ok("off");
+        assert_eq!(super::has_avx2(), is_x86_feature_detected!("avx2") && !is_off);
+    }
 }

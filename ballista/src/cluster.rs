@@ -57,7 +57,7 @@ impl Cluster {
         Self { partitions: partitions.get(), ..self }
     }
 
-    /// Starts again this often after a passing fault that Ballista gave up on. The default is 3.
+    /// Starts again this often after a transient error that Ballista gave up on. The default is 3.
     #[must_use]
     pub fn with_restart_attempts(self, restart_attempts: u32) -> Self {
         Self { restart_attempts, ..self }
@@ -118,7 +118,7 @@ impl Cluster {
         let mut restarts = 0;
         loop {
             match self.attempt(state, rows.clone(), identity.clone(), output).await {
-                Err(fault) if fault.error.is_passing() && restarts < self.restart_attempts => {
+                Err(fault) if fault.error.is_transient() && restarts < self.restart_attempts => {
                     tracing::warn!("{}; starting again", fault.error.message());
                     restarts += 1;
                     tokio::time::sleep(RESTART_DELAY).await;

@@ -38,7 +38,7 @@ impl From<Error> for Fault {
 impl From<Fault> for DataFusionError {
     /// Ballista runs a task again only after an I/O error.
     fn from(fault: Fault) -> Self {
-        match fault.error.is_passing() {
+        match fault.error.is_transient() {
             true => Self::IoError(std::io::Error::other(fault)),
             false => Self::External(Box::new(fault)),
         }

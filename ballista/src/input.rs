@@ -181,7 +181,7 @@ impl TableProvider for Table {
     async fn scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
@@ -193,7 +193,7 @@ impl TableProvider for Table {
         }
         let names = MemorySourceConfig::try_new_exec(&partitions, names, None)?;
         let all = || (0..self.schema.fields().len()).collect();
-        let projection: Vec<usize> = projection.cloned().unwrap_or_else(all);
+        let projection: Vec<usize> = projection.map_or_else(all, <[usize]>::to_vec);
         let schema = Arc::new(self.schema.project(&projection)?);
         let read = Work::Read(Read { projection, ..self.read.clone() });
         Ok(PartwiseExec::plan(read, names, schema, Vec::new()))

@@ -46,6 +46,6 @@ type Pairs = Vec<(String, String)>;
 
 /// Gives each name its one spelling, by which the secret ones are then told from the others.
 fn pairs(given: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Pairs {
-    let spell = |name: &str| name.to_lowercase().replace('_', "-");
-    given.into_iter().map(|(name, value)| (spell(name.as_ref()), value.as_ref().into())).collect()
+    let format = |name: &str| name.to_lowercase().replace('_', "-");
+    given.into_iter().map(|(name, value)| (format(name.as_ref()), value.as_ref().into())).collect()
 }

@@ -55,7 +55,7 @@ struct Run {
     /// Into how many tasks each stage is cut at most
     #[arg(long, value_name = "COUNT", default_value = "16")]
     partitions: NonZeroUsize,
-    /// How often to start again after a passing fault that Ballista gave up on
+    /// How often to start again after a transient error that Ballista gave up on
     #[arg(long, value_name = "COUNT", default_value = "3")]
     restart_attempts: u32,
     #[command(flatten)]
@@ -127,6 +127,7 @@ impl Address {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    Error::name_flags();
     let matches = Command::command().get_matches();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     start_log(matches!(command, Command::Run(_)));

@@ -88,19 +88,3 @@ pub async fn query(
     let respelt: Vec<Expr> = respelt.collect();
     Ok((DataFrame::new(state, plan).select(respelt)?.into_unoptimized_plan(), text))
 }
-
-/// Plans an expression over the columns of `plan`.
-pub fn expression(state: &SessionState, sql: &str, plan: &LogicalPlan) -> Result<Expr> {
-    let (spellings, dialect) = (spellings(plan), state.config_options().sql_parser.dialect);
-    let mut parsed = state.sql_to_expr_with_alias(sql, &dialect)?;
-    let _: ControlFlow<()> = visit_expressions_mut(&mut parsed.expr, |expr| {
-        if let ast::Expr::Identifier(word) = expr
-            && word.quote_style.is_none()
-            && let Some(name) = spellings.get(&word.value.to_ascii_lowercase())
-        {
-            *word = ast::Ident::with_quote('"', name);
-        }
-        ControlFlow::Continue(())
-    });
-    state.create_logical_expr_from_sql_expr(parsed, plan.schema())
-}

@@ -16,9 +16,10 @@ use datafusion::prelude::{Expr, cast, ident, lit};
 use partwise::partition::{TIME_COLUMN, TimeBuckets};
 use partwise::sink::{FileSink, SinkOptions};
 use partwise::store::Store;
+use partwise::table::event_time;
 use partwise::{Error, Result};
 
-use crate::{Pairs, names, pairs};
+use crate::{Pairs, pairs};
 
 /// Options that may hold secrets, and that executors can do without.
 const WITHHELD: [&str; 3] = ["store-option", "metastore", "table"];
@@ -90,21 +91,7 @@ impl Output {
             return Ok(plan);
         }
         let time = match &self.event_time {
-            Some(sql) => {
-                let time = names::expression(state, sql, &plan)?;
-                match time.get_type(plan.schema())? {
-                    DataType::Timestamp(..) => time,
-                    DataType::Date32 | DataType::Date64 => {
-                        cast(time, DataType::Timestamp(TimeUnit::Microsecond, None))
-                    }
-                    other => {
-                        return plan_err!(
-                            "--event-time {sql:?} is {other}, not a timestamp or a date; \
-                             convert it with to_timestamp"
-                        );
-                    }
-                }
-            }
+            Some(sql) => event_time(sql, plan.schema(), Some(state))?,
             // The executors' own clocks would scatter one run over several directories.
             None => {
                 tracing::warn!("there is no --event-time, so all rows get the run's start");

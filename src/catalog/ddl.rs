@@ -1,6 +1,6 @@
 //! The `CREATE EXTERNAL TABLE` for an output.
 
-use super::hive::{Column, HiveTable, Properties, TableName};
+use super::hive::{HiveColumn, HiveTable, Properties, TableName};
 use super::{Storage, TableLayout};
 use crate::{Error, Result};
 
@@ -29,8 +29,9 @@ pub fn ddl(layout: &TableLayout, table: &str) -> Result<String> {
     Ok(lines.join("\n") + ";")
 }
 
-fn columns(columns: &[Column]) -> Result<String> {
-    let line = |c: &Column| Ok(format!("  {} {}", identifier(&c.name)?, c.kind.spell(identifier)?));
+fn columns(columns: &[HiveColumn]) -> Result<String> {
+    let line =
+        |c: &HiveColumn| Ok(format!("  {} {}", identifier(&c.name)?, c.kind.format(identifier)?));
     Ok(format!("(\n{}\n)", columns.iter().map(line).collect::<Result<Vec<_>>>()?.join(",\n")))
 }
 

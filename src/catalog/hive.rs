@@ -36,11 +36,11 @@ pub(super) enum HiveType {
     Decimal(u8, u8),
     Array(Box<Self>),
     Map(Box<Self>, Box<Self>),
-    Struct(Vec<Column>),
+    Struct(Vec<HiveColumn>),
 }
 
 #[derive(Debug)]
-pub(super) struct Column {
+pub(super) struct HiveColumn {
     pub name: String,
     pub kind: HiveType,
 }
@@ -90,7 +90,7 @@ impl HiveType {
                     .iter()
                     .map(|field| {
                         let kind = Self::of(field.data_type(), is_text)?;
-                        Ok(Column { name: field.name().clone(), kind })
+                        Ok(HiveColumn { name: field.name().clone(), kind })
                     })
                     .collect::<Result<_, String>>()?,
             ),
@@ -103,15 +103,16 @@ impl HiveType {
     }
 
     /// Hive's spelling, with `name` to write the names of a struct's fields.
-    pub fn spell(&self, name: fn(&str) -> Result<String>) -> Result<String> {
+    pub fn format(&self, name: fn(&str) -> Result<String>) -> Result<String> {
         Ok(match self {
             Self::Plain(word) => (*word).into(),
             Self::Decimal(digits, scale) => format!("decimal({digits},{scale})"),
-            Self::Array(item) => format!("array<{}>", item.spell(name)?),
-            Self::Map(key, value) => format!("map<{},{}>", key.spell(name)?, value.spell(name)?),
+            Self::Array(item) => format!("array<{}>", item.format(name)?),
+            Self::Map(key, value) => format!("map<{},{}>", key.format(name)?, value.format(name)?),
             Self::Struct(fields) => {
-                let spell = |f: &Column| Ok(format!("{}:{}", name(&f.name)?, f.kind.spell(name)?));
-                let fields = fields.iter().map(spell).collect::<Result<Vec<_>>>()?;
+                let format =
+                    |f: &HiveColumn| Ok(format!("{}:{}", name(&f.name)?, f.kind.format(name)?));
+                let fields = fields.iter().map(format).collect::<Result<Vec<_>>>()?;
                 format!("struct<{}>", fields.join(","))
             }
         })
@@ -122,8 +123,8 @@ pub(super) type Properties = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
 pub(super) struct HiveTable {
-    pub columns: Vec<Column>,
-    pub partition_columns: Vec<Column>,
+    pub columns: Vec<HiveColumn>,
+    pub partition_columns: Vec<HiveColumn>,
     pub serde: &'static str,
     pub serde_properties: Properties,
     pub input_format: &'static str,
@@ -184,9 +185,9 @@ impl HiveTable {
 fn columns(
     schema: &Schema,
     kind: impl Fn(&DataType) -> Result<HiveType, String>,
-) -> Result<Vec<Column>> {
+) -> Result<Vec<HiveColumn>> {
     let column = |field: &arrow::datatypes::FieldRef| match kind(field.data_type()) {
-        Ok(kind) => Ok(Column { name: field.name().clone(), kind }),
+        Ok(kind) => Ok(HiveColumn { name: field.name().clone(), kind }),
         Err(lacking) => {
             Err(Error::bad_config(format!("column {:?}: Hive has no {lacking}", field.name()))
                 .with_help("cast it in --sql, to VARCHAR for example"))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::hive::{Column, HiveTable, TableName};
+use super::hive::{HiveColumn, HiveTable, TableName};
 use super::thrift::{self, Reply, Value};
 use super::{Storage, TableLayout};
 use crate::{Error, Result};
@@ -148,7 +148,7 @@ impl Metastore {
         // Another job may have won the race, so what counts is whether the table is there now.
         match (self.find(stream).await?, created) {
             (Some(found), _) => Ok(found),
-            (None, Err(error)) if error.is_passing() => Err(error),
+            (None, Err(error)) if error.is_transient() => Err(error),
             (None, Err(error)) => Err(error.context("cannot create it").with_help(format!(
                 "if its database is missing, run CREATE DATABASE {}",
                 self.database
@@ -250,7 +250,7 @@ fn outage(reason: String) -> Error {
         .with_help("the parts are safe; the same command registers them once the metastore answers")
 }
 
-fn field_schemas(columns: &[Column]) -> Result<Value> {
+fn field_schemas(columns: &[HiveColumn]) -> Result<Value> {
     // The metastore's type strings have no quotes.
     fn bare(name: &str) -> Result<String> {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_ ".contains(c)) {
@@ -259,17 +259,17 @@ fn field_schemas(columns: &[Column]) -> Result<Value> {
         }
         Ok(name.to_lowercase())
     }
-    let field = |column: &Column| {
+    let field = |column: &HiveColumn| {
         Ok(Value::record([
             (COLUMN_NAME, Value::text(&column.name.to_lowercase())),
-            (COLUMN_TYPE, Value::text(&column.kind.spell(bare)?)),
+            (COLUMN_TYPE, Value::text(&column.kind.format(bare)?)),
         ]))
     };
     Ok(Value::records(columns.iter().map(field).collect::<Result<_>>()?))
 }
 
 fn storage_of(table: &Value) -> &Value {
-    static NONE: Value = Value::Struct(thrift::Fields::new());
+    static NONE: Value = Value::Struct(thrift::ThriftFields::new());
     table.field(TABLE_STORAGE).unwrap_or(&NONE)
 }
 
@@ -303,16 +303,16 @@ fn merged_columns(
             true => (index < theirs.len()).then_some(index),
             false => theirs.iter().position(|known| name(known) == name(column)),
         };
-        let spell = |column: &Value| format!("{} {}", name(column), column.text_at(COLUMN_TYPE));
+        let format = |column: &Value| format!("{} {}", name(column), column.text_at(COLUMN_TYPE));
         match place.map(|at| (at, &theirs[at])) {
             None => columns.push(column.clone()),
-            Some((_, known)) if spell(known).to_lowercase() == spell(column) => continue,
+            Some((_, known)) if format(known).to_lowercase() == format(column) => continue,
             Some((at, known)) if changes_types && name(known) == name(column) => {
                 columns[at] =
                     known.clone().with(COLUMN_TYPE, Value::text(column.text_at(COLUMN_TYPE)));
             }
             Some((_, known)) => {
-                return Err(format!("it has {:?} for {:?}", spell(known), spell(column)));
+                return Err(format!("it has {:?} for {:?}", format(known), format(column)));
             }
         }
         has_changed = true;

@@ -30,14 +30,14 @@ const SET: u8 = 14;
 const LIST: u8 = 15;
 
 /// A struct's fields, by their numbers.
-pub(super) type Fields = BTreeMap<i16, Value>;
+pub(super) type ThriftFields = BTreeMap<i16, Value>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Value {
     /// A boolean or a number, as its type and its bytes.
     Scalar(u8, Vec<u8>),
     Bytes(Vec<u8>),
-    Struct(Fields),
+    Struct(ThriftFields),
     /// A list or a set, and its items' type.
     Sequence(u8, u8, Vec<Value>),
     /// The keys' type, and the values'.
@@ -157,7 +157,7 @@ impl Value {
                 Self::Bytes(take(input, length as usize)?)
             }
             STRUCT => {
-                let mut fields = Fields::new();
+                let mut fields = ThriftFields::new();
                 while let kind @ 1.. = input.try_get_u8()? {
                     fields.insert(input.try_get_i16()?, Self::read(kind, input, depth)?);
                 }

@@ -184,9 +184,10 @@ impl Log {
 }
 
 fn unknown(error: Error) -> Error {
-    if !error.is_passing() {
+    if !error.is_transient() {
         return error;
     }
-    Error::new(ErrorKind::OutcomeUnknown, error.message())
+    error
+        .with_kind(ErrorKind::OutcomeUnknown)
         .with_help("the checkpoint may have been taken; run the same command again to go on safely")
 }

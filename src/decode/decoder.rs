@@ -11,16 +11,16 @@ use super::block::Block;
 use super::json::objects::{Refusal, Splitter};
 use super::layout::Layout;
 use super::schema::folders::Folders;
-use super::schema::table::Table;
+use super::schema::table::InputSchema;
 use super::tile::{Fault, Tile};
 use super::values::build::Builder;
 use super::values::cells::Cells;
-use super::values::misfit;
+use super::values::mismatch;
 use super::{BadRow, Decoded, InputFormat, OnNewColumn, Place, csv, json, text};
 use crate::{Error, Result};
 
 /// The columns that say where a row came from, less those whose names the data has taken.
-pub(crate) fn metadata_fields(table: &Table) -> Vec<Field> {
+pub(crate) fn metadata_fields(table: &InputSchema) -> Vec<Field> {
     let fields = [("_file", DataType::Utf8), ("_line", DataType::Int64)].into_iter();
     let is_free = |name: &str| table.len() > 0 && table.names.find(name.as_bytes()).is_none();
     fields
@@ -30,7 +30,7 @@ pub(crate) fn metadata_fields(table: &Table) -> Vec<Field> {
 }
 
 /// A table's columns, and then its [`metadata_fields`].
-pub(crate) fn full_schema(table: &Table) -> SchemaRef {
+pub(crate) fn full_schema(table: &InputSchema) -> SchemaRef {
     let fields = table.columns.iter().map(|column| column.field());
     Arc::new(Schema::new(fields.chain(metadata_fields(table)).collect::<Vec<_>>()))
 }
@@ -38,7 +38,7 @@ pub(crate) fn full_schema(table: &Table) -> SchemaRef {
 /// Reads records of one layout into the columns of one table.
 #[derive(Debug)]
 pub(crate) struct Decoder {
-    table: Arc<Table>,
+    table: Arc<InputSchema>,
     layout: Arc<Layout>,
     schema: SchemaRef,
     /// The field of a record that holds each column.
@@ -49,7 +49,7 @@ pub(crate) struct Decoder {
 }
 
 /// A decoded block.
-pub(crate) struct Rows {
+pub(crate) struct DecodedBlock {
     pub batch: RecordBatch,
     /// Where each row of the batch starts in the block.
     pub starts: Vec<u32>,
@@ -57,15 +57,15 @@ pub(crate) struct Rows {
     pub(crate) faults: Vec<Fault>,
 }
 
-impl Rows {
+impl DecodedBlock {
     /// Whether a row is bad only for want of a wider type or another column.
-    pub fn could_widen(&self, table: &Table) -> bool {
+    pub fn could_widen(&self, table: &InputSchema) -> bool {
         self.faults.iter().filter_map(|fault| fault.column.as_ref()).any(|c| table.could_widen(c))
     }
 }
 
 impl Decoder {
-    pub fn new(table: Arc<Table>, layout: Arc<Layout>) -> Self {
+    pub fn new(table: Arc<InputSchema>, layout: Arc<Layout>) -> Self {
         let (mut fields, mut new_column) = (vec![None; table.len()], None);
         if layout.format == InputFormat::Json {
             fields = (0..table.len()).map(Some).collect();
@@ -91,7 +91,7 @@ impl Decoder {
     }
 
     /// Decodes the columns of the [`full_schema`] that are at `projection`.
-    pub fn decode(&self, block: &Block, projection: &[usize]) -> Result<Rows> {
+    pub fn decode(&self, block: &Block, projection: &[usize]) -> Result<DecodedBlock> {
         let (table, layout) = (&*self.table, &*self.layout);
         let (schema, policy) = (self.schema.project(projection)?, table.options.on_new_column);
         let mut builders: Vec<_> = (projection.iter())
@@ -120,7 +120,7 @@ impl Decoder {
                     Splitter::new(&table.columns, policy == OnNewColumn::Ignore, |i| {
                         projection.contains(&i)
                     });
-                let refuse = |refusal, line| misfit::object(&cells, refusal, line);
+                let refuse = |refusal, line| mismatch::object(&cells, refusal, line);
                 json::split(block, layout, (&mut splitter, table.len()), refuse, &mut each)
             }
             _ => text::split(block, layout, &mut each),
@@ -138,15 +138,17 @@ impl Decoder {
             }
         };
         if let Some(name) = &self.new_column {
-            (0..starts.len()).for_each(|row| refuse(row, name, misfit::new_column(policy)));
+            (0..starts.len()).for_each(|row| refuse(row, name, mismatch::new_column(policy)));
         }
         let mut arrays = Vec::with_capacity(projection.len());
         for ((builder, field), &index) in builders.into_iter().zip(schema.fields()).zip(projection)
         {
             arrays.push(match builder {
                 Some((builder, _)) => {
-                    let (array, misfits) = builder.finish()?;
-                    misfits.into_iter().for_each(|(row, reason)| refuse(row, field.name(), reason));
+                    let (array, mismatches) = builder.finish()?;
+                    mismatches
+                        .into_iter()
+                        .for_each(|(row, reason)| refuse(row, field.name(), reason));
                     array
                 }
                 None if index < table.len() => {
@@ -166,16 +168,16 @@ impl Decoder {
                 starts.iter().zip(&kept).filter(|(_, kept)| **kept).map(|(&at, _)| at).collect();
             batch = arrow::compute::filter_record_batch(&batch, &BooleanArray::from(kept))?;
         }
-        // Nested JSON is checked only as it is built, so a broken record may have shown as a misfit.
+        // Nested JSON is checked only as it is built, so a broken record may have shown as a type mismatch.
         for fault in faults.iter_mut().filter(|fault| cells.is_json() && fault.column.is_some()) {
             let record = self.record_at(block, fault.start);
             if let Some(flaw) = json::flaw(cells.bytes, record) {
                 (fault.column, fault.reason) =
-                    misfit::object(&cells, Refusal::Malformed(flaw), record);
+                    mismatch::object(&cells, Refusal::Malformed(flaw), record);
             }
         }
         faults.sort_by_key(|fault| fault.start);
-        Ok(Rows { batch, starts, empty_rows: leftovers.empty_rows, faults })
+        Ok(DecodedBlock { batch, starts, empty_rows: leftovers.empty_rows, faults })
     }
 
     /// Fills in the columns that the records lack, and that the folders of their spans have.
@@ -200,7 +202,7 @@ impl Decoder {
         for (span, folders) in folders.iter().enumerate().filter(|_| policy != OnNewColumn::Ignore)
         {
             if let Some(key) = table.unknown_key(folders) {
-                rows_of(span).for_each(|row| refuse(row, key, misfit::new_column(policy)));
+                rows_of(span).for_each(|row| refuse(row, key, mismatch::new_column(policy)));
             }
         }
         for (array, &index) in arrays.iter_mut().zip(projection) {
@@ -211,9 +213,10 @@ impl Decoder {
             if !may_lack || !folders.iter().any(|folders| folders.has(&column.name)) {
                 continue;
             }
-            let (values, misfits) = Folders::values(folders, column, &table.options)?;
+            let (values, mismatches) = Folders::values(folders, column, &table.options)?;
             // A folder may be only named like a key of the objects, as `day=2026-01` is.
-            for (span, reason) in misfits.into_iter().filter(|_| column.from_folder || !is_json) {
+            for (span, reason) in mismatches.into_iter().filter(|_| column.from_folder || !is_json)
+            {
                 let lacking = rows_of(span).filter(|&row| array.is_null(row));
                 lacking.for_each(|row| refuse(row, &column.name, reason.clone()));
             }
@@ -263,7 +266,7 @@ impl Decoder {
     }
 
     /// The batch and the bad rows, and where the batch's rows start.
-    pub fn explain(&self, block: &Block, rows: Rows) -> (Decoded, Vec<u32>) {
+    pub fn explain(&self, block: &Block, rows: DecodedBlock) -> (Decoded, Vec<u32>) {
         let starts: Vec<_> = rows.faults.iter().map(|fault| fault.start).collect();
         let bad_row = |(fault, place): (Fault, Place)| {
             // In another encoding, a letter can look like a delimiter, so this comes first.

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::csv::scan::census;
 use super::csv::{Certainty, Dialect};
 use super::json::{Framing, Records, framing};
-use super::values::number::Mark;
+use super::values::number::DecimalMark;
 use super::{InputFormat, InputOptions, MAX_COLUMNS, count_lines, text};
+use crate::options::Choice;
 
 /// All that is needed to read a record, apart from the columns' types. It is saved in checkpoints and
 /// with rejected rows, so a new field needs a default.
@@ -36,7 +37,7 @@ pub(crate) struct Layout {
     pub folder_levels: usize,
     /// Whether spaces follow each delimiter.
     pub(crate) padded: bool,
-    pub(crate) decimal_mark: Mark,
+    pub(crate) decimal_mark: DecimalMark,
     /// The fields that have the other decimal mark.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) other_mark: Vec<usize>,
@@ -77,7 +78,7 @@ impl Layout {
             folder_levels: 0,
             other_mark: Vec::new(),
             padded: false,
-            decimal_mark: Mark::Plain,
+            decimal_mark: DecimalMark::Plain,
             columns: Vec::new(),
             empty_columns: 0,
             messages: false,
@@ -88,7 +89,8 @@ impl Layout {
     /// A saved layout, with what the user has said since.
     pub fn with_options(mut self, options: &InputOptions) -> Self {
         if self.format != InputFormat::Json && (options.decimal_comma || options.decimal_point) {
-            self.decimal_mark = if options.decimal_comma { Mark::Comma } else { Mark::Point };
+            self.decimal_mark =
+                if options.decimal_comma { DecimalMark::Comma } else { DecimalMark::Point };
             self.other_mark.clear();
         }
         if self.format != InputFormat::Csv {
@@ -148,7 +150,7 @@ impl Layout {
         self.columns.len() + self.empty_columns
     }
 
-    pub(crate) fn mark_of(&self, field: usize) -> Mark {
+    pub(crate) fn mark_of(&self, field: usize) -> DecimalMark {
         if self.other_mark.contains(&field) { self.decimal_mark.other() } else { self.decimal_mark }
     }
 
@@ -233,7 +235,7 @@ impl Layout {
 
     /// This layout and the options that change values, as lines for a person.
     pub fn describe(&self, options: &InputOptions) -> Vec<String> {
-        let mut lines = vec![format!("format: {:?}", self.format).to_lowercase()];
+        let mut lines = vec![format!("format: {}", self.format.name())];
         if self.format == InputFormat::Csv {
             let spaces = if self.padded { " and spaces" } else { "" };
             lines.push(format!("delimiter: {:?}{spaces}", self.delimiter));
@@ -248,7 +250,9 @@ impl Layout {
         lines.extend(self.escape.map(|escape| format!("escape: {escape}")));
         lines.extend(self.comment.map(|comment| format!("comment: {comment}")));
         lines.extend((self.line_end == '\r').then(|| "line end: CR".into()));
-        lines.extend((self.decimal_mark == Mark::Comma).then(|| "decimal mark: comma".into()));
+        lines.extend(
+            (self.decimal_mark == DecimalMark::Comma).then(|| "decimal mark: comma".into()),
+        );
         lines.extend(options.skip_rows.map(|count| format!("skipped lines: {count}")));
         lines.extend(options.encoding.map(|encoding| format!("encoding: {}", encoding.name())));
         lines.extend(options.null.iter().map(|word| format!("null: {word:?}")));

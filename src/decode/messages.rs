@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::block::Block;
 use super::decoder::Decoder;
 use super::layout::Layout;
-use super::schema::table::Table;
+use super::schema::table::InputSchema;
 use super::sniff::sniff;
 use super::{InputFormat, InputOptions, Notices, Reach, Settled, text};
 use crate::{Error, Result};
@@ -50,19 +50,55 @@ pub(crate) struct BadMessage {
     pub reason: Error,
 }
 
-/// Learns the columns of a stream of messages, and decodes them. A clone is cheap.
-#[derive(Debug, Clone)]
-pub(crate) struct MessageDecoder {
-    table: Arc<Table>,
+/// Learns the columns of a stream of messages, and decodes them. There is one for each family of
+/// message formats.
+///
+/// A decoder never changes, because chunks on other threads still use it after more has been learnt.
+pub(crate) trait MessageDecoder: Send + Sync {
+    /// The columns so far.
+    fn schema(&self) -> SchemaRef;
+
+    /// The decoder for these and later messages, if they show anything that this one does not know.
+    fn learn(&self, messages: &Messages) -> Result<Option<Arc<dyn MessageDecoder>>>;
+
+    /// One row for each message that is not bad, in order.
+    fn decode(
+        &self,
+        messages: &Messages,
+        projection: &[usize],
+    ) -> Result<(RecordBatch, Vec<BadMessage>)>;
+
+    /// What has been learnt, for a checkpoint.
+    fn save(&self) -> Bytes;
+
+    /// What is needed to read a rejected message again.
+    fn layout(&self) -> Option<Arc<serde_json::Value>>;
+
+    /// How messages are read, as lines for a person.
+    fn describe(&self) -> Vec<String>;
+}
+
+/// The decoder that `options` ask for. It goes on from what [`MessageDecoder::save`] returned.
+pub(crate) fn message_decoder(
+    options: &InputOptions,
+    saved: Option<&[u8]>,
+) -> Result<Arc<dyn MessageDecoder>> {
+    Ok(Arc::new(TextMessages::new(options, saved)?))
+}
+
+/// Messages of JSON, CSV or plain text.
+#[derive(Clone)]
+struct TextMessages {
+    table: Arc<InputSchema>,
     /// Absent until the first CSV messages show their fields.
     decoder: Option<Arc<Decoder>>,
     notices: Arc<Notices>,
 }
 
-impl MessageDecoder {
-    /// Goes on from what [`save`](Self::save) returned, if anything.
-    pub fn new(options: &InputOptions, saved: Option<&[u8]>) -> Result<Self> {
-        let options = InputOptions { no_header: true, skip_rows: None, ..options.clone() };
+impl TextMessages {
+    fn new(options: &InputOptions, saved: Option<&[u8]>) -> Result<Self> {
+        let options =
+            InputOptions { no_header: true, header: false, skip_rows: None, ..options.clone() };
         if options.encoding.is_some_and(|encoding| encoding != encoding_rs::UTF_8) {
             return Err(Error::bad_config("messages must be UTF-8: --encoding is for files"));
         }
@@ -73,7 +109,7 @@ impl MessageDecoder {
             };
         let saved_layout: Option<Layout> = serde_json::from_slice(layout)
             .map_err(|e| Error::corrupt(format!("the saved dialect cannot be read: {e}")))?;
-        let mut table = Table::new(&options, columns)?;
+        let mut table = InputSchema::new(&options, columns)?;
         table.expect_declared("--schema")?;
         let format = options.input_format.or(saved_layout.as_ref().map(|layout| layout.format));
         let layout = match format.unwrap_or(InputFormat::Json) {
@@ -102,26 +138,26 @@ impl MessageDecoder {
         Ok(this)
     }
 
-    fn set(&mut self, mut table: Table, layout: Layout) {
+    fn set(&mut self, mut table: InputSchema, layout: Layout) {
         table.fix();
         self.table = Arc::new(table);
         let layout = Arc::new(Layout { messages: true, ..layout });
         self.decoder = Some(Arc::new(Decoder::new(self.table.clone(), layout)));
     }
+}
 
-    /// The columns so far.
-    pub fn schema(&self) -> SchemaRef {
+impl MessageDecoder for TextMessages {
+    fn schema(&self) -> SchemaRef {
         Arc::new(self.table.schema())
     }
 
-    /// Looks for new columns. Returns whether the schema has changed.
-    pub fn learn(&mut self, messages: &Messages) -> Result<bool> {
+    fn learn(&self, messages: &Messages) -> Result<Option<Arc<dyn MessageDecoder>>> {
         let (bytes, options) = (messages.0.buffer.bytes(), &self.table.options);
         let mut layout = match &self.decoder {
             Some(decoder) => Layout::clone(decoder.layout()),
             None => match sniff(bytes, true, Some(InputFormat::Csv), options)? {
                 Some(head) => Layout { messages: true, line_end: '\n', ..head.layout },
-                None => return Ok(false),
+                None => return Ok(None),
             },
         };
         match layout.settle(bytes, Reach::End, options)? {
@@ -129,40 +165,41 @@ impl MessageDecoder {
                 if self.decoder.is_some()
                     && !self.table.finds_new_columns(&layout, &messages.0) =>
             {
-                return Ok(false);
+                return Ok(None);
             }
             Settled::Unchanged => {}
             Settled::Changed(settled, notice) => {
-                notice.into_iter().for_each(|notice| self.notices.give(notice));
+                if let Some(notice) = notice {
+                    self.notices.give(notice);
+                }
                 layout = *settled;
             }
             Settled::Doubtful { error, .. } => return Err(error.context("in a message")),
         }
-        let (mut table, before) = (Table::clone(&self.table), self.table.len());
+        let mut table = InputSchema::clone(&self.table);
         table.observe(&layout, &messages.0)?;
         table.conclude()?.into_iter().for_each(|notice| self.notices.give(notice));
-        self.set(table, layout);
-        Ok(self.table.len() > before)
+        let mut next = self.clone();
+        next.set(table, layout);
+        Ok(Some(Arc::new(next)))
     }
 
     /// The dialect and the columns, as two lines of JSON.
-    pub fn save(&self) -> Bytes {
+    fn save(&self) -> Bytes {
         let layout = self.layout().unwrap_or_default().to_string();
         [layout.as_bytes(), b"\n", &self.table.save()].concat().into()
     }
 
-    /// What is needed to read a rejected message again.
-    pub fn layout(&self) -> Option<Arc<serde_json::Value>> {
+    fn layout(&self) -> Option<Arc<serde_json::Value>> {
         self.decoder.as_ref().map(|decoder| decoder.layout_json())
     }
 
-    pub fn describe(&self) -> Vec<String> {
+    fn describe(&self) -> Vec<String> {
         let describe = |decoder: &Arc<Decoder>| decoder.layout().describe(&self.table.options);
         self.decoder.as_ref().map(describe).unwrap_or_default()
     }
 
-    /// One row for each message that is not bad, in order.
-    pub fn decode(
+    fn decode(
         &self,
         messages: &Messages,
         projection: &[usize],

@@ -1,7 +1,7 @@
 //! Bytes to batches: dialects, types and bad rows.
 //!
 //! A file's first lines give its `Layout`, which finds where records end. What only later rows show
-//! is settled before they are cut into blocks. A `Table` learns the
+//! is settled before they are cut into blocks. A `InputSchema` learns the
 //! columns from a sample. A `Decoder` then splits each `Block` of whole records into cells, and parses
 //! them column by column: by a quick parser for the usual spelling, else by a careful one.
 
@@ -30,16 +30,17 @@ pub(crate) use block::{BLOCK_BYTES, Block, Buffer, Span, count_lines};
 pub(crate) use decoder::{Decoder, full_schema, metadata_fields};
 pub(crate) use layout::Layout;
 #[cfg(feature = "kafka")]
-pub(crate) use messages::{MessageDecoder, Messages};
+pub(crate) use messages::{MessageDecoder, Messages, message_decoder};
 pub(crate) use notices::Notices;
+pub(crate) use options::input_setters;
 pub use options::{
     InputFormat, InputOptions, OnChangedFile, OnEqualFile, OnNewColumn, OptionalChar,
 };
 pub use rows::{BadRow, Decoded, Place};
 pub(crate) use schema::folders::Folders;
-pub(crate) use schema::size::Shape;
-pub(crate) use schema::table::Table;
-pub(crate) use sniff::{Head, sniff};
+pub(crate) use schema::size::TableWidth;
+pub(crate) use schema::table::InputSchema;
+pub(crate) use sniff::{AtLine, Head, sniff};
 
 pub(crate) use self::csv::{Reach, Settled};
 pub(crate) use self::parquet::ParquetFile;

@@ -18,6 +18,11 @@ pub(crate) struct Head {
     pub notices: Vec<String>,
 }
 
+/// The cause of an error that is about one of a file's first lines.
+#[derive(Debug, thiserror::Error)]
+#[error("line {0} of the file cannot be read")]
+pub(crate) struct AtLine(pub u64);
+
 /// Reads the start of a file. `None` if `bytes` is too little to tell or, being all, holds nothing.
 pub(crate) fn sniff(
     bytes: &[u8],

@@ -7,10 +7,10 @@ use fastrand::Rng;
 
 use super::block::PADDING;
 use super::csv::scan;
-use super::values::lanes;
-use super::values::number::{Mark, Number, quick_decimal, quick_float, quick_integer};
+use super::values::number::{DecimalMark, Number, quick_decimal, quick_float, quick_integer};
+use super::values::simd;
 use super::values::time;
-use super::{Block, Decoder, InputFormat, InputOptions, Layout, Table};
+use super::{Block, Decoder, InputFormat, InputOptions, InputSchema, Layout};
 
 fn padded(text: &str) -> Vec<u8> {
     [text.as_bytes(), &[b'7'; PADDING]].concat()
@@ -28,7 +28,7 @@ fn decode(
     rng: &mut Rng,
 ) -> (Vec<RecordBatch>, Vec<u64>) {
     let options = InputOptions { schema: Some(schema.into()), ..InputOptions::default() };
-    let mut table = Table::new(&options, None).unwrap();
+    let mut table = InputSchema::new(&options, None).unwrap();
     table.observe(layout, &Block::default()).unwrap();
     let all: Vec<_> = (0..table.len()).collect();
     let decoder = Decoder::new(Arc::new(table), Arc::new(layout.clone()));
@@ -154,7 +154,7 @@ fn numbers_read_as_the_standard_parsers_read_them() {
             2 => format!("{:.*}", rng.usize(..7), (rng.f64() - 0.5) * 10_f64.powi(rng.i32(0..8))),
             _ => text_of(rng, &alphabet, 14),
         };
-        let (bytes, number) = (padded(&text), Number::parse(&text, Mark::Plain));
+        let (bytes, number) = (padded(&text), Number::parse(&text, DecimalMark::Plain));
         let (integer, float) =
             (quick_integer(&bytes, 0, text.len()), quick_float(&bytes, 0, text.len(), b'.'));
         assert!(integer.is_none() || integer == text.parse().ok(), "{text}");
@@ -178,7 +178,7 @@ fn share_read_together<T: Default + Copy + std::fmt::Debug>(
     let (rng, mut read, mut whole) = (&mut Rng::with_seed(3), 0, 0);
     for _ in 0..600 {
         let (mut bytes, mut cells, mut changed) = (Vec::new(), Vec::new(), 0_u64);
-        for index in 0..lanes::GROUP {
+        for index in 0..simd::GROUP {
             let mut text = make(rng).into_bytes();
             if rng.bool() {
                 let byte = rng.choice(*b"0019-+.,:/ TZe\0\xb0").unwrap();
@@ -193,7 +193,7 @@ fn share_read_together<T: Default + Copy + std::fmt::Debug>(
             bytes.extend(text);
         }
         bytes.extend([b'7'; PADDING]);
-        let mut out = [T::default(); lanes::GROUP];
+        let mut out = [T::default(); simd::GROUP];
         let done = together(&bytes, &cells, &mut out);
         for (index, &(start, end)) in cells.iter().enumerate() {
             let (start, end) = (start as usize, end as usize);
@@ -211,7 +211,7 @@ fn share_read_together<T: Default + Copy + std::fmt::Debug>(
 #[test]
 fn values_read_four_at_once_equal_those_read_alone() {
     let whole = |rng: &mut Rng| (rng.i32(-9_999_999..100_000_000) >> rng.u32(..28)).to_string();
-    let mut shares = vec![share_read_together(whole, lanes::integers, quick_integer)];
+    let mut shares = vec![share_read_together(whole, simd::integers, quick_integer)];
     for mark in *b".," {
         let number = |rng: &mut Rng| {
             let value = (rng.f64() - 0.3) * 10_f64.powi(rng.i32(0..7));
@@ -220,7 +220,7 @@ fn values_read_four_at_once_equal_those_read_alone() {
         };
         shares.push(share_read_together(
             number,
-            |bytes, cells, out| lanes::doubles(bytes, cells, out, mark),
+            |bytes, cells, out| simd::doubles(bytes, cells, out, mark),
             |bytes, start, end| quick_float(bytes, start, end, mark),
         ));
     }
@@ -228,7 +228,7 @@ fn values_read_four_at_once_equal_those_read_alone() {
         let date = chrono::NaiveDate::from_epoch_days(rng.i32(-719_528..2_932_897)).unwrap();
         date.to_string()
     };
-    shares.push(share_read_together(date, lanes::dates, |bytes, start, end| {
+    shares.push(share_read_together(date, simd::dates, |bytes, start, end| {
         time::quick_date(bytes, start).filter(|_| end - start == 10)
     }));
     for utc in [false, true] {
@@ -242,14 +242,17 @@ fn values_read_four_at_once_equal_those_read_alone() {
         };
         shares.push(share_read_together(
             time,
-            |bytes, cells, out| lanes::times(bytes, cells, out, utc),
+            |bytes, cells, out| simd::times(bytes, cells, out, utc),
             |bytes, start, end| {
                 time::quick_moment(bytes, start, end).filter(|m| m.has_offset == utc)?.ticks(false)
             },
         ));
     }
-    // Without the instructions, none is read in this way.
-    assert!(shares.iter().all(|share| *share > 0.99) || shares.iter().all(|share| *share == 0.0));
+    #[cfg(target_arch = "x86_64")]
+    if crate::vector::has_avx2() {
+        return assert!(shares.iter().all(|share| *share > 0.99), "{shares:?}");
+    }
+    assert!(shares.iter().all(|share| *share == 0.0), "{shares:?}");
 }
 
 #[test]
@@ -257,7 +260,7 @@ fn a_number_that_a_double_would_change_is_not_one() {
     for text in
         ["9007199254740993", "0.12345678901234567891", "1234567890123456.78", "1e999", "1e-999"]
     {
-        assert_eq!(Number::parse(text, Mark::Plain).unwrap().exact_float(), None, "{text}");
+        assert_eq!(Number::parse(text, DecimalMark::Plain).unwrap().exact_float(), None, "{text}");
         assert_eq!(quick_float(&padded(text), 0, text.len(), b'.'), None, "{text}");
     }
 }
@@ -339,8 +342,8 @@ fn columns_that_format_1_saved_gain_none_from_folders() {
     let saved = br#"{"columns":[{"name":"v","type":"text"}],"fixed":1}"#;
     for (folder_columns, count) in [(None, 1), (Some(true), 2)] {
         let options = InputOptions { folder_columns, ..InputOptions::default() };
-        let saved_again = Table::new(&options, Some(saved)).unwrap().save();
-        let mut table = Table::new(&InputOptions::default(), Some(&saved_again)).unwrap();
+        let saved_again = InputSchema::new(&options, Some(saved)).unwrap().save();
+        let mut table = InputSchema::new(&InputOptions::default(), Some(&saved_again)).unwrap();
         table.observe_folders("in/k=a/x.csv", 1).unwrap();
         assert_eq!(table.len(), count);
     }

@@ -12,12 +12,14 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{Fields, SchemaRef};
 use bytes::Bytes;
 
-pub(crate) use self::options::name_of;
+pub(crate) use self::options::format_setters;
 pub use self::options::{Compat, Compression, CsvOutput, FileFormat, FormatOptions, TimestampUnit};
-use self::parquet::{Parquet, ParquetFile, RowGroup};
-pub(crate) use self::parquet::{ParquetPart, Splitter};
+use self::parquet::{Parquet, ParquetWriter, RowGroup};
+pub(crate) use self::parquet::{ParquetPart, RowGroupSplitter};
+#[cfg(feature = "datafusion")]
+pub(crate) use self::row::PlainRows;
 use self::row::RowFormat;
-pub use self::row::{Lines, Printer, RowEncoder};
+pub use self::row::{Lines, RowEncoder};
 use crate::{Error, Result};
 
 /// A format of your own whose files, like Parquet's, are readable only once they are finished.
@@ -48,11 +50,11 @@ pub(crate) enum CustomFormat {
 }
 
 /// Rows whose columns are put together one at a time, so that each is encoded while in cache.
-pub(crate) trait Columns {
+pub(crate) trait LazyColumns {
     fn column(&self, index: usize) -> Result<ArrayRef>;
 }
 
-impl Columns for RecordBatch {
+impl LazyColumns for RecordBatch {
     fn column(&self, index: usize) -> Result<ArrayRef> {
         Ok(RecordBatch::column(self, index).clone())
     }
@@ -70,7 +72,7 @@ pub(crate) enum Format {
 }
 
 /// Encoded rows that are ready to be appended to a file.
-pub(crate) enum Block {
+pub(crate) enum EncodedBlock {
     RowGroup(RowGroup),
     /// Uncompressed rows, between any two of which a part may end.
     Lines(BinaryArray),
@@ -135,14 +137,14 @@ impl Format {
     }
 
     /// Encodes conformed rows. A compressed block holds about `max_bytes` of text at most.
-    pub fn encode(&self, rows: &dyn Columns, max_bytes: u64) -> Result<Vec<Block>> {
+    pub fn encode(&self, rows: &dyn LazyColumns, max_bytes: u64) -> Result<Vec<EncodedBlock>> {
         match self {
-            Self::Parquet(parquet) => Ok(vec![Block::RowGroup(parquet.encode(rows)?)]),
+            Self::Parquet(parquet) => Ok(vec![EncodedBlock::RowGroup(parquet.encode(rows)?)]),
             Self::Row(format) => format.blocks(rows.column(0)?.as_binary(), max_bytes),
             Self::Bulk(_, schema) => {
                 let columns = (0..schema.fields().len()).map(|index| rows.column(index));
                 let batch = RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?;
-                Ok(vec![Block::Batch(batch)])
+                Ok(vec![EncodedBlock::Batch(batch)])
             }
         }
     }
@@ -167,15 +169,15 @@ impl Format {
     }
 
     /// What takes finished files of this very format apart for a merge, if it has that.
-    pub fn splitter(&self) -> Option<Splitter> {
+    pub fn splitter(&self) -> Option<RowGroupSplitter> {
         match self {
-            Self::Parquet(parquet) => Some(Splitter::new(parquet.clone())),
+            Self::Parquet(parquet) => Some(RowGroupSplitter::new(parquet.clone())),
             _ => None,
         }
     }
 }
 
-impl Block {
+impl EncodedBlock {
     pub fn rows(&self) -> usize {
         match self {
             Self::RowGroup(group) => group.rows,
@@ -196,18 +198,18 @@ impl Block {
 
 /// One file in the making. Each call returns the file's next bytes.
 pub(crate) enum Assembler {
-    Parquet(Box<ParquetFile>),
+    Parquet(Box<ParquetWriter>),
     Row,
     Bulk(Box<dyn BulkWriter>),
 }
 
 impl Assembler {
-    pub fn append(&mut self, block: Block) -> Result<Bytes> {
+    pub fn append(&mut self, block: EncodedBlock) -> Result<Bytes> {
         match (self, block) {
-            (Self::Parquet(file), Block::RowGroup(group)) => file.append(group),
-            (Self::Row, Block::Lines(lines)) => Ok(row::text(&lines)),
-            (Self::Row, Block::Compressed { bytes, .. }) => Ok(bytes),
-            (Self::Bulk(writer), Block::Batch(batch)) => Ok(writer.write(&batch)?.into()),
+            (Self::Parquet(file), EncodedBlock::RowGroup(group)) => file.append(group),
+            (Self::Row, EncodedBlock::Lines(lines)) => Ok(row::text(&lines)),
+            (Self::Row, EncodedBlock::Compressed { bytes, .. }) => Ok(bytes),
+            (Self::Bulk(writer), EncodedBlock::Batch(batch)) => Ok(writer.write(&batch)?.into()),
             _ => unreachable!("a block and its file come from one format"),
         }
     }

@@ -3,23 +3,26 @@
 use std::io::Write;
 
 use arrow::datatypes::TimeUnit;
-use clap::ValueEnum;
 
-use crate::{Error, Result, options};
+use parquet::file::properties::WriterPropertiesPtr;
 
-/// The formats that are built in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum FileFormat {
-    /// Columns; a part rolls only on a checkpoint
-    Parquet,
-    /// RFC 4180
-    Csv,
-    /// JSON Lines
-    #[value(alias = "jsonl")]
-    Json,
-    /// One column, a line for each row
-    Text,
+use crate::options::{
+    BOOLEAN, CHARACTER, ValueParser, choice, choices, optional, options, parsed, with_default,
+};
+use crate::{Error, Result};
+
+choices! {
+    /// The formats that are built in.
+    pub enum FileFormat {
+        /// Columns; a part rolls only on a checkpoint
+        Parquet = "parquet",
+        /// RFC 4180
+        Csv = "csv",
+        /// JSON Lines
+        Json = "json" | "jsonl",
+        /// One column, a line for each row
+        Text = "text",
+    }
 }
 
 impl FileFormat {
@@ -33,21 +36,18 @@ impl FileFormat {
     }
 }
 
-/// How Parquet pages, or whole row parts, are compressed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Compression {
-    /// Not at all
-    #[value(alias = "uncompressed")]
-    None,
-    /// Fast; for Parquet only
-    Snappy,
-    /// Read by everything
-    #[value(alias = "gz")]
-    Gzip,
-    /// Small, and nearly as fast as snappy
-    #[value(alias = "zst")]
-    Zstd,
+choices! {
+    /// How Parquet pages, or whole row parts, are compressed.
+    pub enum Compression {
+        /// Not at all
+        None = "none" | "uncompressed",
+        /// Fast; for Parquet only
+        Snappy = "snappy",
+        /// Read by everything
+        Gzip = "gzip" | "gz",
+        /// Small, and nearly as fast as snappy
+        Zstd = "zstd" | "zst",
+    }
 }
 
 impl Compression {
@@ -77,15 +77,16 @@ impl Compression {
     }
 }
 
-/// The unit of Parquet timestamps.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum TimestampUnit {
-    /// Milliseconds
-    Ms,
-    /// Microseconds
-    Us,
-    /// Nanoseconds, which Spark cannot read
-    Ns,
+choices! {
+    /// The unit of Parquet timestamps.
+    pub enum TimestampUnit {
+        /// Milliseconds
+        Ms = "ms",
+        /// Microseconds
+        Us = "us",
+        /// Nanoseconds, which Spark cannot read
+        Ns = "ns",
+    }
 }
 
 impl From<TimestampUnit> for TimeUnit {
@@ -98,98 +99,71 @@ impl From<TimestampUnit> for TimeUnit {
     }
 }
 
-/// Old readers that the files must suit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Compat {
-    /// INT96 timestamps, and only the encodings that Hive 2 and 3 and Spark before 3.3 read
-    LegacyHive,
-}
-
-/// The format of the parts.
-#[derive(Debug, Clone, clap::Args)]
-#[non_exhaustive]
-pub struct FormatOptions {
-    /// The format of the parts [default: parquet, or a single file's suffix]
-    #[arg(long, value_enum, ignore_case = true, help_heading = None)]
-    pub format: Option<FileFormat>,
-
-    /// Compression [default: snappy for Parquet, else none]
-    #[arg(long, value_enum, ignore_case = true, help_heading = "Format")]
-    pub compression: Option<Compression>,
-
-    /// The unit of Parquet timestamps. When given, finer digits are cut [default: us, and an error
-    /// if digits would be lost]
-    #[arg(long, value_enum, ignore_case = true, help_heading = "Format")]
-    pub timestamp_unit: Option<TimestampUnit>,
-
-    /// Write Parquet for old readers
-    #[arg(long, value_enum, ignore_case = true, help_heading = "Format")]
-    pub compat: Option<Compat>,
-
-    /// The dialect of CSV output.
-    #[command(flatten)]
-    pub csv: CsvOutput,
-}
-
-impl Default for FormatOptions {
-    fn default() -> Self {
-        options::defaults()
+choices! {
+    /// Old readers that the files must suit.
+    pub enum Compat {
+        /// INT96 timestamps, and only the encodings that Hive 2 and 3 and Spark before 3.3 read
+        LegacyHive = "legacy-hive",
     }
 }
 
-/// The dialect of CSV output. Text and JSON Lines take their line end and encoding from it too.
-#[derive(Debug, Clone, clap::Args)]
-#[non_exhaustive]
-pub struct CsvOutput {
-    /// What separates the fields of CSV output: a character, or tab
-    #[arg(id = "output_delimiter", long = "output-delimiter", value_name = "CHAR")]
-    #[arg(default_value = ",", value_parser = options::character, help_heading = "Format")]
-    pub delimiter: u8,
+options! {
+    /// The format of the parts.
+    pub struct FormatOptions {
+        /// The format of the parts [default: parquet, or a single file's suffix]
+        format: Option<FileFormat> = optional(choice("FORMAT")),
 
-    /// What ends a line: lf, crlf or cr
-    #[arg(id = "output_line_end", long = "output-line-end", value_name = "END")]
-    #[arg(default_value = "lf", value_parser = line_end, help_heading = "Format")]
-    pub line_end: String,
+        /// Compression [default: snappy for Parquet, else none]
+        compression: Option<Compression> = optional(choice("COMPRESSION")).under("Format"),
 
-    /// What quotes a field of CSV output that needs it
-    #[arg(id = "output_quote", long = "output-quote", value_name = "CHAR")]
-    #[arg(default_value = "\"", value_parser = options::character, help_heading = "Format")]
-    pub quote: u8,
+        /// The unit of Parquet timestamps. When given, finer digits are cut [default: us, and an error
+        /// if digits would be lost]
+        timestamp_unit: Option<TimestampUnit> = optional(choice("TIMESTAMP_UNIT")).under("Format"),
 
-    /// What stands for null in CSV and text output
-    #[arg(id = "output_null", long = "output-null", value_name = "TEXT")]
-    #[arg(default_value = "", help_heading = "Format")]
-    pub null: String,
-
-    /// The encoding of row formats, such as gbk, latin1 or utf-8-bom
-    #[arg(id = "output_encoding", long = "output-encoding", value_name = "NAME")]
-    #[arg(default_value = "utf-8", help_heading = "Format")]
-    pub encoding: String,
-
-    /// Whether each CSV part starts with the column names
-    #[arg(id = "output_header", long = "output-header", value_name = "true|false")]
-    #[arg(default_value = "true", action = clap::ArgAction::Set, help_heading = "Format")]
-    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-    pub header: bool,
+        /// Write Parquet for old readers
+        compat: Option<Compat> = optional(choice("COMPAT")).under("Format"),
+    }
+    nested {
+        /// The dialect of CSV output.
+        csv: CsvOutput,
+    }
+    internal {
+        /// Settings for the stock Parquet encoder, which then writes every column.
+        writer_properties: Option<WriterPropertiesPtr>,
+    }
+    setters format_setters;
 }
 
-impl Default for CsvOutput {
-    fn default() -> Self {
-        options::defaults()
+options! {
+    /// The dialect of CSV output. Text and JSON Lines take their line end and encoding from it too.
+    pub struct CsvOutput {
+        /// What separates the fields of CSV output: a character, or tab
+        delimiter: u8 = with_default(CHARACTER, ",").named("output-delimiter").under("Format"),
+
+        /// What ends a line: lf, crlf or cr
+        line_end: String =
+            with_default(ValueParser::new("END", line_end), "lf").named("output-line-end").under("Format"),
+
+        /// What quotes a field of CSV output that needs it
+        quote: u8 = with_default(CHARACTER, "\"").named("output-quote").under("Format"),
+
+        /// What stands for null in CSV and text output
+        null: String = with_default(parsed("TEXT"), "").named("output-null").under("Format"),
+
+        /// The encoding of row formats, such as gbk, latin1 or utf-8-bom
+        encoding: String =
+            with_default(parsed("NAME"), "utf-8").named("output-encoding").under("Format"),
+
+        /// Whether each CSV part starts with the column names
+        header: bool = with_default(BOOLEAN, "true").named("output-header").under("Format"),
     }
 }
 
-fn line_end(text: &str) -> Result<String, &'static str> {
+fn line_end(text: &str) -> Result<String, String> {
     match text.to_lowercase().as_str() {
         "lf" | "\\n" | "\n" => Ok("\n".into()),
         "crlf" | "\\r\\n" | "\r\n" => Ok("\r\n".into()),
         "cr" | "\\r" | "\r" => Ok("\r".into()),
-        _ => Err("give lf, crlf or cr"),
+        _ => Err("give lf, crlf or cr".into()),
     }
-}
-
-/// The name that the command has for a value.
-pub(crate) fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

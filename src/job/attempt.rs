@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use tokio::task::spawn_blocking;
-use twox_hash::XxHash3_64;
 
-use super::epochs::{Ending, Epochs, Pace, interrupted};
+use super::checkpoints::{CheckpointLoop, Ending, Pace, interrupted};
+use super::mode::JobMode;
 use super::output::{Output, Screen};
-use super::state::{self, Draft, Note};
-use super::work::{Manner, Work};
+use super::state::{self, DraftNote, Note};
+use super::work::{ReadConfig, Work};
 use super::{DryRun, Job};
 use crate::checkpoint::State;
 use crate::clock::micros;
@@ -50,7 +50,7 @@ impl Job {
             event_time: self.options.event_time.clone().or_else(of_source),
             zone: sink.time_zone,
             needs_time,
-            is_stream: !self.is_bounded,
+            is_stream: !self.mode.is_bounded(),
             has_partial_keys: !self.options.keys_follow_partitions && is_share,
             clock: self.shared.clock.clone(),
             started: self.started,
@@ -70,7 +70,7 @@ impl Job {
             let words = self
                 .options
                 .event_time
-                .as_deref()
+                .as_ref()
                 .map(|text| text.split_whitespace().collect::<String>());
             identity.extend(words.map(|words| ("event time".into(), words)));
         }
@@ -78,16 +78,14 @@ impl Job {
     }
 
     fn overwrites_partitions(&self) -> bool {
-        self.is_bounded
-            && self.is_replayable
-            && self.sink_options.mode == Some(Mode::OverwritePartitions)
+        self.mode == JobMode::Batch && self.sink_options.mode == Some(Mode::OverwritePartitions)
     }
 
     /// The state from which this run starts.
     async fn first_state(&self, saved: &Saved) -> Result<State> {
-        let overwrites = self.is_bounded && self.sink_options.mode == Some(Mode::Overwrite);
+        let overwrites = self.mode.is_bounded() && self.sink_options.mode == Some(Mode::Overwrite);
         let Some(committed) =
-            saved.committed.as_ref().filter(|_| self.is_replayable && !overwrites)
+            saved.committed.as_ref().filter(|_| self.mode.is_replayable() && !overwrites)
         else {
             return Ok(State::new());
         };
@@ -129,18 +127,14 @@ impl Job {
                 next => return Ok(next),
             }
         }
-        if self.is_bounded { Err(interrupted()) } else { Ok(Next::Stop) }
+        if self.mode.is_bounded() { Err(interrupted()) } else { Ok(Next::Stop) }
     }
 
     /// Names what a bounded run sets out to read, and how. Only the same run may take up its draft.
-    async fn undertaking(&self) -> Result<String> {
-        let on_bad_row = self.options.on_bad_row;
-        self.with_source(move |source| {
-            let (progress, how) = (source.progress(), source.describe());
-            let text = format!("{:?}", (progress.inputs, progress.bytes_total, how, on_bad_row));
-            Ok(format!("{:016x}", XxHash3_64::oneshot(text.as_bytes())))
-        })
-        .await
+    async fn run_fingerprint(&self) -> Result<String> {
+        let (progress, dialect) =
+            self.with_source(|source| Ok((source.progress(), source.describe()))).await?;
+        Ok(state::run_fingerprint(&progress, &dialect, self.options.on_bad_row))
     }
 
     pub(super) async fn look_ahead(&self) -> Result<DryRun> {
@@ -155,12 +149,12 @@ impl Job {
             if !start.query.schema.fields().is_empty() {
                 sink.describe(&start.query.schema)?;
             }
-            if self.is_bounded || !self.is_replayable || saved.committed.is_none() {
+            if self.mode != JobMode::Stream || saved.committed.is_none() {
                 deletes = sink.would_delete().await?;
             }
         }
         let note = Note::read(&start.state)?;
-        if self.is_bounded && note.has_ended && !progress.inputs.is_empty() {
+        if self.mode.is_bounded() && note.has_ended && !progress.inputs.is_empty() {
             self.check_more_input(&start.query)?;
         }
         Ok(DryRun {
@@ -194,7 +188,7 @@ impl Job {
         let mut state = self.first_state(&saved).await?;
         let mut schema = self.open_source(&state).await?;
         // Without columns there is nothing to commit, unless a stream's position must be.
-        while schema.fields().is_empty() && (self.is_bounded || !self.is_replayable) {
+        while schema.fields().is_empty() && self.mode != JobMode::Stream {
             match self.peek().await? {
                 Next::Schema(known) => schema = known,
                 Next::Stop => return Ok(Ending::Stopped),
@@ -204,19 +198,19 @@ impl Job {
 
         let committed = saved.committed.map(|committed| committed.state).unwrap_or_default();
         let mut draft = None;
-        if self.is_bounded && self.is_replayable && self.sink.is_some() {
-            let undertaking = self.undertaking().await?;
+        if self.mode == JobMode::Batch && self.sink.is_some() {
+            let fingerprint = self.run_fingerprint().await?;
             if let Some(saved) = saved.draft.filter(|draft| draft.identity == identity)
                 && Note::read(&saved.state)?
                     .draft
-                    .is_some_and(|draft| draft.undertaking == undertaking)
+                    .is_some_and(|draft| draft.fingerprint == fingerprint)
             {
                 (schema, state) = match self.open_source(&saved.state).await {
                     Ok(schema) => (schema, saved.state),
                     Err(_) => (self.open_source(&state).await?, state),
                 };
             }
-            draft = Some(undertaking);
+            draft = Some(fingerprint);
         }
         let start = self.plan(request, state, &schema).await?;
         let Some(sink) = &self.sink else { return self.read(start, None, None).await };
@@ -225,8 +219,8 @@ impl Job {
         let opening = Opening {
             identity,
             resume_draft,
-            is_stream: !self.is_bounded,
-            cannot_replay: !self.is_replayable,
+            is_stream: !self.mode.is_bounded(),
+            cannot_replay: !self.mode.is_replayable(),
             share: self.source.lock().share(),
         };
         let mut session = sink.open_with(start.query.schema.clone(), opening).await?;
@@ -243,7 +237,9 @@ impl Job {
             Ok(Ending::Again) => session.discard().await?,
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Fenced => {}
-            Err(error) if error.is_passing() && self.is_replayable => _ = session.abort().await,
+            Err(error) if error.is_transient() && self.mode.is_replayable() => {
+                _ = session.abort().await
+            }
             Err(_) => _ = session.discard().await,
         }
         ending
@@ -254,7 +250,7 @@ impl Job {
         mut start: Start,
         committed: &State,
         session: &mut Session,
-        undertaking: Option<String>,
+        fingerprint: Option<String>,
     ) -> Result<Ending> {
         // The old owner may have committed since its log was read, or the draft may be gone.
         if self.overwrites_partitions() {
@@ -274,8 +270,9 @@ impl Job {
         if !start.query.schema.fields().is_empty() {
             start.query.restore(&start.state)?;
         }
-        let draft = undertaking.filter(|_| start.query.is_row_wise());
-        let draft = draft.map(|undertaking| Draft { undertaking, started: start.request.started });
+        let draft = fingerprint.filter(|_| start.query.is_row_wise());
+        let draft =
+            draft.map(|fingerprint| DraftNote { fingerprint, started: start.request.started });
         self.read(start, Some(session), draft).await
     }
 
@@ -283,12 +280,13 @@ impl Job {
         &self,
         start: Start,
         mut session: Option<&mut Session>,
-        draft: Option<Draft>,
+        draft: Option<DraftNote>,
     ) -> Result<Ending> {
         let Start { state, request, query } = start;
         let note = Note::read(&state)?;
         let mut peeked = None;
-        if let Some(session) = session.as_mut().filter(|_| self.is_bounded && note.has_ended) {
+        if let Some(session) = session.as_mut().filter(|_| self.mode.is_bounded() && note.has_ended)
+        {
             let next = self.peek().await?;
             if matches!(next, Next::End) {
                 // The source may have learnt new names for the files that it knows.
@@ -296,7 +294,10 @@ impl Job {
                 let mut state = note.with_position(&position);
                 query.save(&mut state)?;
                 session
-                    .checkpoint(session.writer().cut(), Checkpoint::new(CheckpointKind::End, state))
+                    .checkpoint(
+                        session.writer().barrier(),
+                        Checkpoint::new(CheckpointKind::End, state),
+                    )
                     .await?;
                 return Ok(Ending::NothingNew);
             }
@@ -309,7 +310,7 @@ impl Job {
                 .with_help("choose --mode overwrite to compute them over all the input, or --mode append to go on from them"));
         }
         if query.uses_arrival_time()
-            && self.is_bounded
+            && self.mode.is_bounded()
             && !self.has_warned.swap(true, std::sync::atomic::Ordering::Relaxed)
         {
             tracing::warn!(
@@ -320,16 +321,16 @@ impl Job {
         let screen = self.screen(&query.schema)?;
         let is_one_file = self.sink.as_ref().is_none_or(|sink| sink.is_single_file());
         let usual = Duration::from_secs(if is_one_file { 1 } else { 60 });
-        let interval = match self.is_bounded {
+        let interval = match self.mode.is_bounded() {
             true => self.options.checkpoint_interval.filter(|_| draft.is_some()),
             false => Some(self.options.checkpoint_interval.unwrap_or(usual)),
         };
         let interval = interval.map(|interval| interval.max(Duration::from_millis(1)));
-        let manner = Manner {
+        let config = ReadConfig {
             threads: request.threads,
             on_bad_row: self.options.on_bad_row,
             is_stream: request.is_stream,
-            may_widen: self.is_bounded && self.is_replayable && screen.is_none(),
+            may_widen: self.mode == JobMode::Batch && screen.is_none(),
             wait: (interval.unwrap_or(usual) / 5)
                 .clamp(Duration::from_millis(1), Duration::from_millis(100)),
             delay: micros(self.options.max_delay),
@@ -339,11 +340,11 @@ impl Job {
                 .value
                 .filter(|_| !note.has_ended && query.uses_event_time()),
         };
-        let rows_cut = self.shared.update(|report| {
+        let rows_at_barrier = self.shared.update(|report| {
             report.is_caught_up = false;
             report.rows_written
         });
-        self.shared.timing.lock().rows_cut = rows_cut;
+        self.shared.timing.lock().rows_at_barrier = rows_at_barrier;
         let output = Output::new(
             session.as_ref().map(|session| session.writer()),
             screen,
@@ -353,31 +354,33 @@ impl Job {
             self.source.clone(),
             output,
             self.shared.clone(),
-            manner,
+            config,
             note.watermark,
             peeked,
         );
-        let epochs = Epochs {
+        let checkpoints = CheckpointLoop {
             options: &self.options,
             request,
             work: Arc::new(work),
             query: Arc::new(query),
             session,
             interval,
-            is_replayable: self.is_replayable && self.sink.is_some(),
+            is_replayable: self.mode.is_replayable() && self.sink.is_some(),
             draft,
             has_partial_totals: has_totals && self.overwrites_partitions(),
             pace: Pace::default(),
         };
-        epochs.run().await
+        checkpoints.run().await
     }
 
     fn screen(&self, schema: &SchemaRef) -> Result<Option<Screen>> {
-        let screen = match self.sink {
-            None => Screen::new(self.sink_options.format.clone(), self.as_table),
-            Some(_) if self.options.print => Screen::new(FormatOptions::default(), self.as_table),
+        let format = match self.sink {
+            None => self.sink_options.format.clone(),
+            Some(_) if self.options.print => FormatOptions::default(),
             Some(_) => return Ok(None),
         };
-        screen.set_schema(schema).map(|()| Some(screen))
+        let screen = Screen::new(std::io::stdout(), format, self.as_table);
+        screen.set_schema(schema)?;
+        Ok(Some(screen))
     }
 }

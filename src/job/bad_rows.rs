@@ -27,7 +27,7 @@ impl Faults {
 
     /// Applies `step` to all rows at once if it can, and otherwise to halves, until the rows on which
     /// it fails stand alone. `step` must have no side effects.
-    pub fn sift<T>(&mut self, rows: Rows, step: impl Fn(Rows) -> Result<T>) -> Result<Vec<T>> {
+    pub fn bisect<T>(&mut self, rows: Rows, step: impl Fn(Rows) -> Result<T>) -> Result<Vec<T>> {
         let (mut done, mut waiting, mut is_first) = (Vec::new(), vec![rows], true);
         while let Some(rows) = waiting.pop() {
             match step(rows.clone()) {

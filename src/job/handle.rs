@@ -13,11 +13,11 @@ use crate::sink::SinkStats;
 
 /// Watches and stops a [`Job`](super::Job). Clones are cheap, and may go to other threads.
 #[derive(Debug, Clone)]
-pub struct JobHandle(pub(super) Arc<Shared>);
+pub struct JobHandle(pub(super) Arc<JobState>);
 
 /// What a job, its threads and its handles share.
 #[derive(Debug)]
-pub(super) struct Shared {
+pub(super) struct JobState {
     pub clock: Arc<dyn Clock>,
     stats: Option<Arc<SinkStats>>,
     /// Makes the job look at once whether a checkpoint is due.
@@ -37,10 +37,10 @@ pub(super) struct Timing {
     pub next_publication: Option<Micros>,
     /// The rows that the sink held at the last checkpoint, and those written up to its cut.
     pub rows_held: u64,
-    pub rows_cut: u64,
+    pub rows_at_barrier: u64,
 }
 
-impl Shared {
+impl JobState {
     pub fn new(clock: Arc<dyn Clock>, stats: Option<Arc<SinkStats>>) -> Arc<Self> {
         Arc::new(Self {
             timing: Mutex::new(Timing { last_checkpoint: clock.now(), ..Timing::default() }),
@@ -72,7 +72,7 @@ impl Shared {
             report.bytes_published = stats.bytes_published.load(Ordering::Relaxed);
             report.parts_published = stats.parts_published.load(Ordering::Relaxed);
             report.rows_held =
-                timing.rows_held + report.rows_written.saturating_sub(timing.rows_cut);
+                timing.rows_held + report.rows_written.saturating_sub(timing.rows_at_barrier);
             report.visible_in =
                 timing.next_publication.filter(|_| report.rows_held > 0).map(|at| span(now, at));
         }

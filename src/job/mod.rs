@@ -16,14 +16,16 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A job is a loop of epochs. Its threads read, compute and write until a checkpoint is due. They
+//! A job is a loop. Its threads read, compute and write until a checkpoint is due. They
 //! then finish their chunks, and the source's position, the query's state and the rows so far are
-//! committed together while the next epoch is read.
+//! committed together while reading goes on.
 
 mod attempt;
 mod bad_rows;
-mod epochs;
+mod builder;
+mod checkpoints;
 mod handle;
+mod mode;
 mod options;
 mod order;
 mod output;
@@ -43,9 +45,11 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use self::epochs::Ending;
+pub use self::builder::JobBuilder;
+use self::checkpoints::Ending;
 pub use self::handle::JobHandle;
-use self::handle::Shared;
+use self::handle::JobState;
+use self::mode::JobMode;
 pub use self::options::{JobOptions, OnBadRow};
 pub use self::state::SavedProgress;
 use self::work::SharedSource;
@@ -62,15 +66,14 @@ const MAX_FRESH_STARTS: u32 = 1000;
 /// A source, a query and an output. Making one touches nothing.
 pub struct Job {
     source: SharedSource,
-    is_bounded: bool,
-    is_replayable: bool,
+    mode: JobMode,
     /// `None` if the rows are only printed.
     sink: Option<FileSink>,
     sink_options: SinkOptions,
     options: JobOptions,
     as_table: bool,
     setup: Vec<Setup>,
-    shared: Arc<Shared>,
+    shared: Arc<JobState>,
     started: Micros,
     published: Summary,
     has_opened: bool,
@@ -125,7 +128,13 @@ impl<S: Source + 'static> From<S> for Box<dyn Source> {
 
 impl Job {
     /// A job into `sink`, whose options also give the job's name, mode, zone, memory and threads.
-    pub fn new(source: impl Into<Box<dyn Source>>, sink: FileSink, options: JobOptions) -> Self {
+    pub fn new(
+        source: impl Into<Box<dyn Source>>,
+        mut sink: FileSink,
+        mut options: JobOptions,
+    ) -> Self {
+        // The query gives each row its time, also where it leaves that column out.
+        options.event_time = options.event_time.or(sink.event_time.take());
         Self::with_output(source.into(), sink.options().clone(), Some(sink), options)
     }
 
@@ -151,10 +160,9 @@ impl Job {
         }
         let clock =
             sink.as_ref().map_or_else(|| Arc::new(SystemClock) as _, |sink| sink.clock().clone());
-        let shared = Shared::new(clock, sink.as_ref().map(|sink| sink.stats().clone()));
+        let shared = JobState::new(clock, sink.as_ref().map(|sink| sink.stats().clone()));
         Self {
-            is_bounded: source.is_bounded(),
-            is_replayable: source.is_replayable(),
+            mode: JobMode::of(&*source),
             source: Arc::new(Mutex::new(source)),
             as_table: std::io::stdout().is_terminal()
                 && (sink.is_some() || sink_options.format.format.is_none()),
@@ -197,8 +205,8 @@ impl Job {
         Box::pin(self.look_ahead())
     }
 
-    /// Runs the job from its last checkpoint until its input ends or it is stopped. After a passing
-    /// fault it starts again by itself.
+    /// Runs the job from its last checkpoint until its input ends or it is stopped. After a transient
+    /// error it starts again by itself.
     ///
     /// Dropping the future is like a crash: nothing more is committed.
     pub async fn run(self) -> Result<JobSummary> {
@@ -238,11 +246,12 @@ impl Job {
             };
             // A stream's first checkpoint only confirms where it stands, and a draft that is not
             // taken up is no progress.
-            if !self.is_bounded && self.shared.report().checkpoints > before.checkpoints + 1 {
+            if !self.mode.is_bounded() && self.shared.report().checkpoints > before.checkpoints + 1
+            {
                 faults = 0;
             }
             // A job that has never been able to start is more likely mistyped than unlucky.
-            let may_restart = error.is_passing() && self.has_opened && self.is_replayable;
+            let may_restart = error.is_transient() && self.has_opened && self.mode.is_replayable();
             if !may_restart || faults >= self.options.restart_attempts || self.shared.is_stopping()
             {
                 return Err(error);
@@ -269,8 +278,12 @@ impl Job {
     /// Says what became of a bounded job's rows, where that is certain.
     fn reassure(&self, error: Error) -> Error {
         let is_certain = error.kind() == ErrorKind::BadInput
-            || error.message() == epochs::interrupted().message();
-        if !(is_certain && self.is_bounded && self.sink.is_some() && self.published.parts == 0) {
+            || error.cause::<checkpoints::Interrupted>().is_some();
+        if !(is_certain
+            && self.mode.is_bounded()
+            && self.sink.is_some()
+            && self.published.parts == 0)
+        {
             return error;
         }
         let help = error.help().map_or(String::new(), |help| format!("; {help}"));
@@ -288,7 +301,7 @@ impl Job {
             let listener = TcpListener::bind(&address).await.map_err(|error| {
                 let is_mistyped = error.kind() == std::io::ErrorKind::InvalidInput;
                 let kind = if is_mistyped { ErrorKind::BadConfig } else { ErrorKind::Unavailable };
-                Error::wrap(kind, &error)
+                Error::wrap(kind, error)
                     .context(format!("--metrics {given}"))
                     .with_help("give a free HOST:PORT, such as 127.0.0.1:9464")
             })?;

@@ -4,103 +4,81 @@ use std::time::Duration;
 
 use chrono_tz::Tz;
 
+use crate::options::{DURATION, choice, choices, optional, options, parsed, switch, with_default};
 use crate::query::Windowing;
-use crate::{Error, Result, options};
+use crate::{Error, Result};
 
 const TIME: &str = "Windows and time";
 const JOB: &str = "Job";
 
-/// What to do with a row that cannot be read, computed or stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum OnBadRow {
-    /// Stop, and name the first such row
-    Fail,
-    /// Keep it, its place and the reason under rejected/, and go on
-    Reject,
-}
-
-/// What a [`Job`](super::Job) computes, and when it takes checkpoints.
-///
-/// ```
-/// use partwise::job::JobOptions;
-///
-/// let mut options = JobOptions::from_pairs([("window", "1m"), ("event-time", "ts")])?;
-/// options.sql = Some("SELECT window_start, count(*) FROM input GROUP BY 1".into());
-/// # Ok::<(), partwise::Error>(())
-/// ```
-#[derive(Debug, Clone, clap::Args)]
-#[non_exhaustive]
-pub struct JobOptions {
-    /// A DataFusion query over the table `input` [default: all rows]
-    #[arg(long, value_name = "QUERY", allow_hyphen_values = true, help_heading = None)]
-    pub sql: Option<String>,
-
-    /// What to do with a row that cannot be read, computed or stored
-    #[arg(long, value_enum, default_value = "fail", value_name = "ACTION", help_heading = None)]
-    pub on_bad_row: OnBadRow,
-
-    /// Also echo the rows to stdout
-    #[arg(long, help_heading = None)]
-    pub print: bool,
-
-    /// Add window_start and window_end to `input`, for GROUP BY, with windows this long
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = TIME)]
-    pub window: Option<Duration>,
-
-    /// How often a window starts [default: when the last one ends]
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = TIME)]
-    pub slide: Option<Duration>,
-
-    /// In place of --window: a key's window lasts until it has had no row for this long
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = TIME)]
-    pub session_gap: Option<Duration>,
-
-    /// A column or SQL expression: the time for windows and time partitions [default: Kafka's
-    /// timestamp, else arrival]
-    #[arg(long, value_name = "EXPR", help_heading = TIME)]
-    pub event_time: Option<String>,
-
-    /// How far out of order a stream may be. A row whose window has closed is rejected and counted
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = options::duration)]
-    #[arg(help_heading = TIME)]
-    pub max_delay: Duration,
-
-    /// When a whole stream has been quiet this long, let the clock close its windows
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = TIME)]
-    pub close_when_idle: Option<Duration>,
-
-    /// Says that all rows of a key are in one Kafka partition, so that a --kafka-share may aggregate
-    #[arg(long, help_heading = TIME)]
-    pub keys_follow_partitions: bool,
-
-    /// How often a stream commits [default: 1m; 1s into a single file or -]
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = JOB)]
-    pub checkpoint_interval: Option<Duration>,
-
-    /// The least time from the end of one checkpoint to the start of the next
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = options::duration)]
-    #[arg(help_heading = JOB)]
-    pub checkpoint_min_pause: Duration,
-
-    /// How often in a row the job starts again after a passing fault
-    #[arg(long, value_name = "COUNT", default_value = "3", help_heading = JOB)]
-    pub restart_attempts: u32,
-
-    /// How long it waits before that
-    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = options::duration)]
-    #[arg(help_heading = JOB)]
-    pub restart_delay: Duration,
-
-    /// Serve Prometheus metrics at HOST:PORT
-    #[arg(long, value_name = "ADDRESS", help_heading = JOB)]
-    pub metrics: Option<String>,
-}
-
-impl Default for JobOptions {
-    fn default() -> Self {
-        options::defaults()
+choices! {
+    /// What to do with a row that cannot be read, computed or stored.
+    pub enum OnBadRow {
+        /// Stop, and name the first such row
+        Fail = "fail",
+        /// Keep it, its place and the reason under rejected/, and go on
+        Reject = "reject",
     }
+}
+
+options! {
+    /// What a [`Job`](super::Job) computes, and when it takes checkpoints.
+    ///
+    /// ```
+    /// use partwise::job::JobOptions;
+    ///
+    /// let mut options = JobOptions::from_pairs([("window", "1m"), ("event-time", "ts")])?;
+    /// options.sql = Some("SELECT window_start, count(*) FROM input GROUP BY 1".into());
+    /// # Ok::<(), partwise::Error>(())
+    /// ```
+    pub struct JobOptions {
+        /// A DataFusion query over the table `input` [default: all rows]
+        sql: Option<String> = optional(parsed("QUERY")).allowing_hyphen(),
+
+        /// What to do with a row that cannot be read, computed or stored
+        on_bad_row: OnBadRow = with_default(choice("ACTION"), "fail"),
+
+        /// Also echo the rows to stdout
+        print: bool = switch(),
+
+        /// Add window_start and window_end to `input`, for GROUP BY, with windows this long
+        window: Option<Duration> = optional(DURATION).under(TIME),
+
+        /// How often a window starts [default: when the last one ends]
+        slide: Option<Duration> = optional(DURATION).under(TIME),
+
+        /// In place of --window: a key's window lasts until it has had no row for this long
+        session_gap: Option<Duration> = optional(DURATION).under(TIME),
+
+        /// A column or SQL expression: the time for windows and time partitions [default: Kafka's
+        /// timestamp, else arrival]
+        event_time: Option<String> = optional(parsed("EXPR")).under(TIME),
+
+        /// How far out of order a stream may be. A row whose window has closed is rejected and counted
+        max_delay: Duration = with_default(DURATION, "1m").under(TIME),
+
+        /// When a whole stream has been quiet this long, let the clock close its windows
+        close_when_idle: Option<Duration> = optional(DURATION).under(TIME),
+
+        /// Says that all rows of a key are in one Kafka partition, so that a --kafka-share may aggregate
+        keys_follow_partitions: bool = switch().under(TIME),
+
+        /// How often a stream commits [default: 1m; 1s into a single file or -]
+        checkpoint_interval: Option<Duration> = optional(DURATION).under(JOB),
+
+        /// The least time from the end of one checkpoint to the start of the next
+        checkpoint_min_pause: Duration = with_default(DURATION, "0s").under(JOB),
+
+        /// How often in a row the job starts again after a transient error
+        restart_attempts: u32 = with_default(parsed("COUNT"), "3").under(JOB),
+
+        /// How long it waits before that
+        restart_delay: Duration = with_default(DURATION, "3s").under(JOB),
+
+        /// Serve Prometheus metrics at HOST:PORT
+        metrics: Option<String> = optional(parsed("ADDRESS")).under(JOB),
+    }
+    setters job_setters;
 }
 
 impl JobOptions {
@@ -108,7 +86,7 @@ impl JobOptions {
     pub fn from_pairs(
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self> {
-        options::from_pairs(pairs)
+        crate::options::from_pairs(pairs)
     }
 
     pub(super) fn windowing(&self, zone: Tz) -> Result<Option<Windowing>> {

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 /// Hands out [`Ticket`]s.
 #[derive(Default, Clone)]
-pub(super) struct Queue(Arc<(Mutex<Line>, Condvar)>);
+pub(super) struct TicketQueue(Arc<(Mutex<Line>, Condvar)>);
 
 #[derive(Default)]
 struct Line {
@@ -21,14 +21,14 @@ struct Line {
     broken: Option<u64>,
 }
 
-/// A place in a [`Queue`]. Dropping it without [`pass`](Self::pass) fails all who wait behind it.
+/// A place in a [`TicketQueue`]. Dropping it without [`pass`](Self::pass) fails all who wait behind it.
 pub(super) struct Ticket {
-    queue: Queue,
+    queue: TicketQueue,
     number: u64,
     has_passed: bool,
 }
 
-impl Queue {
+impl TicketQueue {
     pub fn ticket(&self) -> Ticket {
         let line = &mut *self.0.0.lock();
         line.issued += 1;

@@ -19,35 +19,35 @@ impl Work {
         let Some(closing) = query.windows().and_then(|windows| windows.close(until)) else {
             return Ok(());
         };
-        let (threads, query, pieces) = (
-            self.manner.threads.min(closing.pieces()),
+        let (threads, query, stamped) = (
+            self.config.threads.min(closing.pieces()),
             query.clone(),
             Mutex::new(0..closing.pieces()),
         );
         self.in_parallel(threads, move |work| {
-            let mut pieces = pieces.lock();
-            let (Some(piece), Some(windows)) = (pieces.next(), query.windows()) else {
+            let mut stamped = stamped.lock();
+            let (Some(piece), Some(windows)) = (stamped.next(), query.windows()) else {
                 return Ok(false);
             };
-            let (turn, slot) =
+            let (ticket, slot) =
                 (work.state_order.ticket(), query.rest.is_none().then(|| work.output.slot()));
-            drop(pieces);
+            drop(stamped);
             let write = || {
                 let rows = windows.finish(&closing, piece)?;
                 let Some(rest) = &query.rest else {
-                    turn.pass();
+                    ticket.pass();
                     let prepare = |rows| query.conform(query.upper(rows)?);
                     return work.write_result(rows, slot, prepare);
                 };
                 if let Some(rows) = rows {
-                    let mut faults = Faults::new(work.manner.on_bad_row);
-                    let batches = faults.sift(rows.clone(), |rows| query.upper(rows))?;
+                    let mut faults = Faults::new(work.config.on_bad_row);
+                    let batches = faults.bisect(rows.clone(), |rows| query.upper(rows))?;
                     let rejects = faults.settle_result(&rows)?;
                     work.output.deliver(work.output.slot(), Vec::new(), rejects)?;
-                    turn.wait()?;
+                    ticket.wait()?;
                     batches.iter().try_for_each(|batch| rest.feed.send(batch))?;
                 }
-                turn.pass();
+                ticket.pass();
                 Ok(())
             };
             write().map(|()| true).map_err(|error| (piece as u64, error))
@@ -63,7 +63,7 @@ impl Work {
             let (batches, runtime) =
                 (Mutex::new(rest.execute().await?.boxed().fuse().enumerate()), Handle::current());
             let query = query.clone();
-            self.in_parallel(self.manner.threads, move |work| {
+            self.in_parallel(self.config.threads, move |work| {
                 let mut batches = batches.lock();
                 let Some((number, batch)) = runtime.block_on(batches.next()) else {
                     return Ok(false);
@@ -103,8 +103,8 @@ impl Work {
     ) -> Result<()> {
         let (mut ready, mut rejects) = Default::default();
         if let Some(rows) = rows {
-            let mut faults = Faults::new(self.manner.on_bad_row);
-            ready = faults.sift(rows.clone(), |rows| self.output.prepare(&finish(rows)?))?;
+            let mut faults = Faults::new(self.config.on_bad_row);
+            ready = faults.bisect(rows.clone(), |rows| self.output.prepare(&finish(rows)?))?;
             rejects = faults.settle_result(&rows)?;
         }
         self.output.deliver(slot.unwrap_or_else(|| self.output.slot()), ready, rejects)

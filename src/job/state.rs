@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::OnBadRow;
 use crate::checkpoint::State;
 use crate::clock::Micros;
 use crate::query::Watermark;
+use crate::source::Progress;
 use crate::{Error, ErrorKind, Result};
 
 const NOTE: &str = "job";
@@ -22,13 +24,14 @@ pub(super) struct Note {
     pub has_partial_totals: bool,
     /// Set in a draft that another run may take up.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub draft: Option<Draft>,
+    pub draft: Option<DraftNote>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Draft {
+pub(super) struct DraftNote {
     /// A hash of what the run set out to read, and how.
-    pub undertaking: String,
+    #[serde(rename = "undertaking")]
+    pub fingerprint: String,
     pub started: Micros,
 }
 
@@ -36,7 +39,7 @@ impl Note {
     pub fn read(state: &State) -> Result<Self> {
         let note = state.get(NOTE).map(|json| serde_json::from_slice(json)).transpose();
         let damaged =
-            |e| Error::wrap(ErrorKind::Corrupt, &e).context("the job's saved state is damaged");
+            |e| Error::wrap(ErrorKind::Corrupt, e).context("the job's saved state is damaged");
         Ok(note.map_err(damaged)?.unwrap_or_default())
     }
 
@@ -76,4 +79,20 @@ impl SavedProgress {
         let watermark = note.watermark.value.filter(|_| !note.has_ended);
         Ok(Self { position: position(state), watermark, open_windows: note.open_windows })
     }
+}
+
+/// A hash of a bounded run's inputs and of how it reads them. Drafts store it, so the text that is
+/// hashed must never change.
+pub(super) fn run_fingerprint(progress: &Progress, dialect: &[String], bad: OnBadRow) -> String {
+    let list = |items: &[String]| {
+        let quoted = items.iter().map(|item| serde_json::Value::from(item.as_str()).to_string());
+        quoted.collect::<Vec<_>>().join(", ")
+    };
+    let bytes = progress.bytes_total.map_or("None".into(), |bytes| format!("Some({bytes})"));
+    let bad = match bad {
+        OnBadRow::Fail => "Fail",
+        OnBadRow::Reject => "Reject",
+    };
+    let text = format!("([{}], {bytes}, [{}], {bad})", list(&progress.inputs), list(dialect));
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(text.as_bytes()))
 }

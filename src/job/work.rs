@@ -14,11 +14,11 @@ use parking_lot::Mutex;
 
 use super::OnBadRow;
 use super::bad_rows::Faults;
-use super::handle::Shared;
-use super::order::{Queue, Ticket};
+use super::handle::JobState;
+use super::order::{Ticket, TicketQueue};
 use super::output::{Output, Slot};
 use crate::clock::Micros;
-use crate::query::{Marks, Operator, Query, Rows, Watermark, Windows};
+use crate::query::{Operator, Query, RowWatermarks, Rows, Watermark, Windows};
 use crate::source::{Chunk, Decoded, Next, Source};
 use crate::{Error, Result};
 
@@ -40,7 +40,7 @@ pub(super) enum Halt {
 }
 
 /// How an attempt reads.
-pub(super) struct Manner {
+pub(super) struct ReadConfig {
     pub threads: usize,
     pub on_bad_row: OnBadRow,
     pub is_stream: bool,
@@ -58,8 +58,8 @@ pub(super) struct Manner {
 pub(super) struct Work {
     pub source: SharedSource,
     pub output: Output,
-    pub shared: Arc<Shared>,
-    pub manner: Manner,
+    pub shared: Arc<JobState>,
+    pub config: ReadConfig,
     pub watermark: Mutex<Watermark>,
     /// When the last chunk came.
     pub last_arrival: Mutex<Micros>,
@@ -69,8 +69,8 @@ pub(super) struct Work {
     /// Set when the attempt has failed or is no longer wanted.
     pub is_given_up: AtomicBool,
     reading: Mutex<Reading>,
-    time_order: Queue,
-    pub state_order: Queue,
+    time_order: TicketQueue,
+    pub state_order: TicketQueue,
 }
 
 struct Reading {
@@ -81,12 +81,12 @@ struct Reading {
 }
 
 /// A chunk, with its places in the queues.
-struct Task {
+struct ChunkTask {
     chunk: Box<dyn Chunk>,
     arrival: Micros,
     /// With the splits that have unread data, if the chunk moves the watermark.
-    time_turn: Option<(Ticket, Vec<u64>)>,
-    state_turn: Ticket,
+    time_ticket: Option<(Ticket, Vec<u64>)>,
+    state_ticket: Ticket,
     /// If its rows go straight to the output.
     slot: Option<Slot>,
 }
@@ -98,8 +98,8 @@ impl Work {
     pub fn new(
         source: SharedSource,
         output: Output,
-        shared: Arc<Shared>,
-        manner: Manner,
+        shared: Arc<JobState>,
+        config: ReadConfig,
         watermark: Watermark,
         peeked: Option<Next>,
     ) -> Self {
@@ -108,14 +108,14 @@ impl Work {
             output,
             last_arrival: Mutex::new(shared.clock.now()),
             shared,
-            manner,
+            config,
             watermark: Mutex::new(watermark),
             is_paused: AtomicBool::new(false),
             has_caught_up: AtomicBool::new(false),
             is_given_up: AtomicBool::new(false),
             reading: Mutex::new(Reading { peeked, halt: None, chunks: 0, reported: None }),
-            time_order: Queue::default(),
-            state_order: Queue::default(),
+            time_order: TicketQueue::default(),
+            state_order: TicketQueue::default(),
         }
     }
 
@@ -141,8 +141,10 @@ impl Work {
                     }
                     Ok(())
                 };
-                let panicked = || Err((0, Error::bad_input("a thread of the job panicked")));
-                let result = catch_unwind(AssertUnwindSafe(steps)).unwrap_or_else(|_| panicked());
+
+                let result = catch_unwind(AssertUnwindSafe(steps)).unwrap_or_else(|panic| {
+                    Err((0, Error::panicked("a thread of the job", &*panic)))
+                });
                 work.is_given_up.fetch_or(result.is_err(), Ordering::SeqCst);
                 result
             })
@@ -163,7 +165,7 @@ impl Work {
     ) -> impl Future<Output = Result<Halt>> + use<> {
         self.is_paused.store(false, Ordering::SeqCst);
         let (work, query) = (self.clone(), query.clone());
-        let threads = self.in_parallel(self.manner.threads, move |work| work.read_chunk(&query));
+        let threads = self.in_parallel(self.config.threads, move |work| work.read_chunk(&query));
         async move {
             let result = threads.await;
             match work.reading.lock().halt.take() {
@@ -187,13 +189,15 @@ impl Work {
             (number, error)
         })?;
         drop(reading);
-        task.map_or(Ok(()), |task| self.process(task, query)).map_err(|error| (number, error))?;
+        if let Some(task) = task {
+            self.process(task, query).map_err(|error| (number, error))?;
+        }
         Ok(true)
     }
 
-    fn poll(&self, reading: &mut Reading, query: &Query) -> Result<Option<Task>> {
+    fn poll(&self, reading: &mut Reading, query: &Query) -> Result<Option<ChunkTask>> {
         let (mut source, began) = (self.source.lock(), Instant::now());
-        let next = reading.peeked.take().map_or_else(|| source.poll(self.manner.wait), Ok)?;
+        let next = reading.peeked.take().map_or_else(|| source.poll(self.config.wait), Ok)?;
         let is_stale = reading.reported.is_none_or(|at| at.elapsed() > Duration::from_millis(100));
         if is_stale || matches!(next, Next::Stop | Next::End) {
             let progress = source.progress();
@@ -204,7 +208,7 @@ impl Work {
                 (report.lag, report.records_skipped) = (progress.lag, progress.skipped);
             });
         }
-        let moves_watermark = self.manner.is_stream && query.uses_event_time();
+        let moves_watermark = self.config.is_stream && query.uses_event_time();
         if matches!(next, Next::CaughtUp | Next::Stop) {
             self.has_caught_up.store(true, Ordering::SeqCst);
         }
@@ -215,19 +219,19 @@ impl Work {
                 let now = self.shared.clock.now();
                 *self.last_arrival.lock() = now;
                 // The clock may be set back, but no row arrives in a window that has closed.
-                let arrival = match self.manner.is_stream {
+                let arrival = match self.config.is_stream {
                     true if query.uses_arrival_time() => {
                         self.watermark.lock().value.map_or(now, |w| w.max(now))
                     }
                     true => now,
-                    false => self.manner.started,
+                    false => self.config.started,
                 };
-                return Ok(Some(Task {
+                return Ok(Some(ChunkTask {
                     chunk,
                     arrival,
-                    time_turn: moves_watermark
+                    time_ticket: moves_watermark
                         .then(|| (self.time_order.ticket(), source.backlog().splits)),
-                    state_turn: self.state_order.ticket(),
+                    state_ticket: self.state_order.ticket(),
                     slot: (!query.summarises()).then(|| self.output.slot()),
                 }));
             }
@@ -255,7 +259,7 @@ impl Work {
                 drop(source);
                 let most =
                     Duration::from_millis(if matches!(next, Next::Pending) { 1 } else { 10 });
-                std::thread::sleep(self.manner.wait.min(most).saturating_sub(began.elapsed()));
+                std::thread::sleep(self.config.wait.min(most).saturating_sub(began.elapsed()));
             }
         }
         Ok(None)
@@ -264,15 +268,15 @@ impl Work {
     fn catch_up(&self) -> Result<()> {
         let ticket = self.time_order.ticket();
         ticket.wait()?;
-        self.watermark.lock().catch_up(self.manner.delay);
+        self.watermark.lock().catch_up(self.config.delay);
         ticket.pass();
         Ok(())
     }
 
-    fn process(&self, task: Task, query: &Query) -> Result<()> {
-        let Task { chunk, arrival, time_turn, state_turn, slot } = task;
+    fn process(&self, task: ChunkTask, query: &Query) -> Result<()> {
+        let ChunkTask { chunk, arrival, time_ticket, state_ticket, slot } = task;
         let Decoded { batch, bad_rows } = chunk.decode(&query.projection)?;
-        if self.manner.may_widen && !bad_rows.is_empty() {
+        if self.config.may_widen && !bad_rows.is_empty() {
             let mut reading = self.reading.lock();
             let mut source = self.source.lock();
             for row in &bad_rows {
@@ -284,22 +288,22 @@ impl Work {
         }
         let rows_read = (batch.num_rows() + bad_rows.len()) as u64;
         let latest =
-            if self.manner.is_stream { arrival.saturating_add(MAX_AHEAD) } else { Micros::MAX };
-        let mut faults = Faults::new(self.manner.on_bad_row);
-        let pieces = faults.sift(Rows::new(batch), |rows| query.stamp(rows, arrival))?;
-        let mut marks = Marks::all(self.manner.closed_until);
-        if let Some((ticket, backlog)) = time_turn {
+            if self.config.is_stream { arrival.saturating_add(MAX_AHEAD) } else { Micros::MAX };
+        let mut faults = Faults::new(self.config.on_bad_row);
+        let stamped = faults.bisect(Rows::new(batch), |rows| query.stamp(rows, arrival))?;
+        let mut marks = RowWatermarks::all(self.config.closed_until);
+        if let Some((ticket, backlog)) = time_ticket {
             ticket.wait()?;
             marks = self.watermark.lock().observe(
-                &pieces,
+                &stamped,
                 chunk.split(),
                 &backlog,
-                self.manner.delay,
+                self.config.delay,
                 latest,
             );
             ticket.pass();
         }
-        let slices = pieces.iter().flat_map(|rows| {
+        let slices = stamped.iter().flat_map(|rows| {
             let most = query.slice_rows();
             (0..rows.len())
                 .step_by(most)
@@ -310,49 +314,55 @@ impl Work {
         let mut leave = |faults: &mut Faults,
                          rows,
                          before: &dyn Fn(Rows) -> Result<Rows>,
-                         turn: Option<&Ticket>| {
+                         ticket: Option<&Ticket>| {
             let result = |rows| query.upper(before(rows)?);
             match &query.rest {
-                None => ready.extend(
-                    faults
-                        .sift(rows, |rows| self.output.prepare(&query.conform(result(rows)?)?))?,
-                ),
+                None => ready
+                    .extend(faults.bisect(rows, |rows| {
+                        self.output.prepare(&query.conform(result(rows)?)?)
+                    })?),
                 Some(rest) => {
-                    let batches = faults.sift(rows, result)?;
-                    turn.map_or(Ok(()), Ticket::wait)?;
+                    let batches = faults.bisect(rows, result)?;
+                    if let Some(ticket) = ticket {
+                        ticket.wait()?;
+                    }
                     batches.iter().try_for_each(|batch| rest.feed.send(batch))?;
                 }
             }
             Ok::<_, Error>(())
         };
         let lower = |rows| query.lower(rows, latest);
-        let mut state_turn = Some(state_turn);
         match &query.operator {
             Operator::None => {
                 for rows in slices {
-                    leave(&mut faults, rows, &lower, state_turn.as_ref())?;
+                    leave(&mut faults, rows, &lower, Some(&state_ticket))?;
                 }
+                state_ticket.pass();
             }
             Operator::Running(running) => {
                 let mut prepared = Vec::new();
                 for rows in slices {
-                    prepared.extend(faults.sift(rows, |rows| running.prepare(lower(rows)?))?);
+                    prepared.extend(faults.bisect(rows, |rows| running.prepare(lower(rows)?))?);
                 }
-                state_turn.as_ref().map_or(Ok(()), Ticket::wait)?;
+                state_ticket.wait()?;
                 let counted: Vec<_> =
                     prepared.into_iter().map(|p| running.advance(p)).collect::<Result<_>>()?;
+                let leave_all =
+                    || counted.into_iter().try_for_each(|rows| leave(&mut faults, rows, &Ok, None));
                 // Only a feed needs the order any longer.
-                state_turn.take_if(|_| query.rest.is_none()).into_iter().for_each(Ticket::pass);
-                for rows in counted {
-                    leave(&mut faults, rows, &Ok, None)?;
+                if query.rest.is_some() {
+                    leave_all()?;
+                    state_ticket.pass();
+                } else {
+                    state_ticket.pass();
+                    leave_all()?;
                 }
             }
             Operator::Windows(windows) => {
-                let turn = state_turn.as_ref().expect("it has just been put there");
-                aggregate(windows, slices, &lower, &marks, &mut faults, turn)?;
+                aggregate(windows, slices, &lower, &marks, &mut faults, &state_ticket)?;
+                state_ticket.pass();
             }
         }
-        state_turn.into_iter().for_each(Ticket::pass);
 
         let rejects = faults.settle(&*chunk, bad_rows)?;
         if slot.is_some() || rejects.count > 0 {
@@ -368,19 +378,19 @@ fn aggregate(
     windows: &Windows,
     slices: impl Iterator<Item = Rows>,
     lower: &dyn Fn(Rows) -> Result<Rows>,
-    marks: &Marks,
+    marks: &RowWatermarks,
     faults: &mut Faults,
-    turn: &Ticket,
+    ticket: &Ticket,
 ) -> Result<()> {
     let (mut runs, mut bytes) = (Vec::new(), 0);
     let add = |runs: &mut Vec<_>| {
-        turn.wait().and_then(|()| runs.drain(..).try_for_each(|run| windows.add(run)))
+        ticket.wait().and_then(|()| runs.drain(..).try_for_each(|run| windows.add(run)))
     };
     for rows in slices {
-        for mut prepared in faults.sift(rows, |rows| windows.prepare(lower(rows)?))? {
+        for mut prepared in faults.bisect(rows, |rows| windows.prepare(lower(rows)?))? {
             if marks.may_close {
                 if windows.has_sessions() {
-                    turn.wait()?;
+                    ticket.wait()?;
                 }
                 faults.late.extend(windows.drop_late(&mut prepared, marks)?);
             }

@@ -1,4 +1,4 @@
-//! `name=value` directories, spelt as Spark's writer spells them.
+//! `name=value` directories, formatted as Spark's writer formats them.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -79,7 +79,7 @@ pub fn unescape(name: &str) -> String {
     text + &decode(escaped)
 }
 
-/// The type in which a column's values are told apart and spelt, if it can name directories.
+/// The type in which a column's values are told apart and formatted, if it can name directories.
 fn plain_type(data_type: &DataType) -> Option<DataType> {
     use DataType::*;
     match data_type {
@@ -148,12 +148,12 @@ pub(super) fn level(
 ) -> Result<Level> {
     let array = cast(array, &plain_type(array.data_type()).unwrap_or(DataType::Utf8))?;
     let codes = codes(&array)?;
-    let (prefix, spell) = (escape(column) + "=", speller(&array, zone)?);
+    let (prefix, format) = (escape(column) + "=", formatter(&array, zone)?);
     let mut value = String::new();
     let name = |first: &u32| {
         value.clear();
         if array.is_valid(*first as usize) {
-            spell(*first as usize, &mut value)?;
+            format(*first as usize, &mut value)?;
         }
         if value == NULL_VALUE {
             return Err(Error::bad_input(format!("{NULL_VALUE} would be read back as null"))
@@ -174,9 +174,9 @@ pub(super) fn level(
     Ok(Level { names: names.map_err(|e| e.context(format_args!("column {column:?}")))?, codes })
 }
 
-type Speller<'a> = Box<dyn Fn(usize, &mut String) -> Result<()> + 'a>;
+type ValueFormatter<'a> = Box<dyn Fn(usize, &mut String) -> Result<()> + 'a>;
 
-fn speller(array: &ArrayRef, zone: Tz) -> Result<Speller<'_>> {
+fn formatter(array: &ArrayRef, zone: Tz) -> Result<ValueFormatter<'_>> {
     Ok(match array.data_type() {
         DataType::Float32 => Box::new(|row, out| {
             let value = array.as_primitive::<Float32Type>().value(row);

@@ -2,6 +2,7 @@
 
 mod hive;
 mod time;
+mod value;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use chrono_tz::Tz;
 pub use self::hive::{NULL_VALUE, escape, unescape};
 pub use self::time::TimeBuckets;
 use self::time::TimePartitioner;
+pub(crate) use self::value::parse_value;
 use crate::clock::Micros;
 use crate::dictionary::{Codes, Dictionary};
 use crate::options::column_index;

@@ -8,6 +8,7 @@
 //! windowed `GROUP BY` or running aggregates, with state that checkpoints hold. The rest is whatever
 //! needs the whole input. DataFusion plans all of it and computes every expression and aggregate.
 
+mod event_time;
 mod function;
 mod names;
 mod overflow;
@@ -31,6 +32,7 @@ use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use datafusion::physical_expr::PhysicalExprRef;
 
+pub use self::event_time::event_time;
 pub(crate) use self::names::plan_statement;
 pub(crate) use self::plan::{Request, Setup};
 pub(crate) use self::rest::Rest;
@@ -41,7 +43,7 @@ pub(crate) use self::steps::Rows;
 use self::steps::{Steps, evaluate, with_column};
 pub use self::table::SourceTable;
 pub(crate) use self::time::Windowing;
-pub(crate) use self::watermark::{Marks, Watermark};
+pub(crate) use self::watermark::{RowWatermarks, Watermark};
 pub(crate) use self::windows::Windows;
 use crate::checkpoint::State;
 use crate::clock::Micros;
@@ -87,6 +89,13 @@ fn time_field() -> Field {
 }
 
 impl Query {
+    /// Ends the input of the part of the query that DataFusion runs, if there is such a part.
+    pub fn close_feed(&self, ending: Result<()>) {
+        if let Some(rest) = &self.rest {
+            rest.feed.close(ending);
+        }
+    }
+
     fn new(projection: Vec<usize>, schema: SchemaRef) -> Self {
         Self {
             projection,

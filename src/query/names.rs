@@ -37,14 +37,14 @@ pub(super) async fn plan_hiding(
     let mut source = None;
     if let Some(query) = insert_source(&mut statement).and_then(Option::take) {
         let mut query = Statement::Statement(Box::new(ast::Statement::Query(query)));
-        respell_statement(state, &mut query, hidden).await?;
+        rewrite_statement(state, &mut query, hidden).await?;
         if let Statement::Statement(query) = query
             && let ast::Statement::Query(query) = *query
         {
             source = Some(query);
         }
     }
-    let names = respell_statement(state, &mut statement, hidden).await?;
+    let names = rewrite_statement(state, &mut statement, hidden).await?;
     if let Some(place) = insert_source(&mut statement) {
         *place = source;
     }
@@ -54,7 +54,7 @@ pub(super) async fn plan_hiding(
     let wanted: HashMap<&str, String> = aliases
         .iter()
         .filter_map(|alias| Some((names.spelling(&alias.value)?, alias.value.to_ascii_lowercase())))
-        .filter(|(spelt, typed)| spelt != typed)
+        .filter(|(ascii, typed)| ascii != typed)
         .collect();
     if wanted.is_empty() {
         return Ok(plan);
@@ -68,12 +68,12 @@ pub(super) async fn plan_hiding(
     Ok(LogicalPlanBuilder::from(plan).project(columns)?.build()?)
 }
 
-async fn respell_statement(
+async fn rewrite_statement(
     state: &SessionState,
     statement: &mut Statement,
     hidden: &[String],
-) -> Result<Names> {
-    let mut names = Names::default();
+) -> Result<KnownNames> {
+    let mut names = KnownNames::default();
     for table in state.resolve_table_references(statement)? {
         if let Ok(schema) = state.schema_for_ref(table.clone())
             && let Some(found) = schema.table(table.table()).await?
@@ -85,7 +85,7 @@ async fn respell_statement(
         }
     }
     visit(statement, &mut names);
-    visit(statement, &mut Respell { names: &names, hidden });
+    visit(statement, &mut NameRewriter { names: &names, hidden });
     Ok(names)
 }
 
@@ -100,17 +100,17 @@ fn insert_source(statement: &mut Statement) -> Option<&mut Option<Box<Query>>> {
     }
 }
 
-/// Spells the column names in an expression as `fields` do.
-pub(super) fn respell(expr: &mut Expr, fields: &Fields) {
-    let mut names = Names::default();
+/// Formats the column names in an expression as `fields` do.
+pub(super) fn rewrite(expr: &mut Expr, fields: &Fields) {
+    let mut names = KnownNames::default();
     names.learn(fields);
     let _ = expr.visit(&mut names);
-    let _ = expr.visit(&mut Respell { names: &names, hidden: &[] });
+    let _ = expr.visit(&mut NameRewriter { names: &names, hidden: &[] });
 }
 
 /// Every name in a statement, in lower case.
 pub(super) fn mentioned(statement: &mut Statement) -> HashSet<String> {
-    let mut names = Names::default();
+    let mut names = KnownNames::default();
     visit(statement, &mut names);
     names.mentioned
 }
@@ -151,7 +151,7 @@ fn result_aliases(statement: &Statement) -> Vec<Ident> {
 
 /// What the tables and a first pass over the statement say about its names.
 #[derive(Default)]
-struct Names {
+struct KnownNames {
     /// The spellings of the tables' columns, by their lower case.
     columns: HashMap<String, BTreeSet<String>>,
     /// The same for quoted aliases.
@@ -164,7 +164,7 @@ struct Names {
     others: HashSet<Span>,
 }
 
-impl Names {
+impl KnownNames {
     fn learn(&mut self, fields: &Fields) {
         for field in fields {
             let lower = field.name().to_lowercase();
@@ -202,7 +202,7 @@ impl Names {
     }
 }
 
-impl VisitorMut for Names {
+impl VisitorMut for KnownNames {
     type Break = Infallible;
 
     fn pre_visit_ident(&mut self, ident: &mut Ident) -> ControlFlow<Infallible> {
@@ -264,12 +264,12 @@ impl VisitorMut for Names {
 }
 
 /// The second pass, which rewrites the statement.
-struct Respell<'a> {
-    names: &'a Names,
+struct NameRewriter<'a> {
+    names: &'a KnownNames,
     hidden: &'a [String],
 }
 
-impl Respell<'_> {
+impl NameRewriter<'_> {
     fn name_expressions(&self, select: &mut Select) {
         let mut has_star = false;
         let mut taken = HashSet::new();
@@ -372,7 +372,7 @@ impl Respell<'_> {
     }
 }
 
-impl VisitorMut for Respell<'_> {
+impl VisitorMut for NameRewriter<'_> {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use chrono::DateTime;
 use chrono_tz::Tz;
+use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::empty::EmptyTable;
@@ -13,14 +14,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion::prelude::{Expr, SessionContext, cast, lit};
+use datafusion::prelude::{Expr, SessionContext, lit};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
 
+use super::event_time::{event_time, time_type};
 use super::rest::{Feed, Rest, carry_time};
 use super::running::Running;
 use super::session::{register_present, session_context};
-use super::shape::{Shape, is_input, is_stateful};
+use super::shape::{PlanInspector, is_input, is_stateful};
 use super::steps::Steps;
 use super::time::Windowing;
 use super::windows::Windows;
@@ -117,7 +119,7 @@ impl Request {
     async fn compile(&self, source: &SchemaRef, hidden: &[String]) -> Result<Query> {
         self.try_compile(source, hidden).await.map_err(|error| match error.kind() {
             // No row has been read, so the fault is the query's.
-            ErrorKind::BadInput => Error::bad_config(error.message()),
+            ErrorKind::BadInput => error.with_kind(ErrorKind::BadConfig),
             _ => error,
         })
     }
@@ -140,7 +142,7 @@ impl Request {
 
         let source_names = DFSchema::try_from_qualified_schema(INPUT, source)?;
         let input_time =
-            self.event_time.as_ref().map(|text| time_expr(text, &source_names, &state));
+            self.event_time.as_ref().map(|text| event_time(text, &source_names, Some(&state)));
         let time_type =
             input_time.iter().flatten().next().map(|e| e.get_type(&source_names)).transpose()?;
 
@@ -150,9 +152,12 @@ impl Request {
             hidden.iter().cloned().partition(|name| mentioned.contains(name));
         let table = self.input_table(source, &unnamed, time_type)?;
         context.register_table(INPUT, Arc::new(EmptyTable::new(table)))?;
+        let is_unknown = |table: &TableReference| {
+            !context.table_exist(table.clone()).unwrap_or(false)
+                && !state.table_functions().contains_key(table.table())
+        };
+        let is_other_table = state.resolve_table_references(&statement)?.iter().any(is_unknown);
         let mut plan = names::plan_hiding(&state, statement, &named).await.map_err(|error| {
-            let is_other_table =
-                error.message().contains("table '") && error.message().contains("not found");
             let error = error.context("--sql");
             if is_other_table { error.with_help("the input's table is named input") } else { error }
         })?;
@@ -167,7 +172,7 @@ impl Request {
             Ok(time) => time,
         };
         let has_time = plan.schema().has_column_with_unqualified_name(TIME_COLUMN);
-        let shape = Shape { has_windows: self.windowing.is_some() };
+        let shape = PlanInspector { has_windows: self.windowing.is_some() };
         let plan = shape.lengthen(optimize(plan, &state)?)?;
 
         let mut adds_time = self.needs_time && !has_time;
@@ -269,7 +274,7 @@ impl Request {
     fn split(
         &self,
         plan: &LogicalPlan,
-        shape: Shape,
+        shape: PlanInspector,
         adds_time: &mut bool,
         state: &SessionState,
     ) -> Result<(LogicalPlan, Rest)> {
@@ -344,7 +349,7 @@ impl Request {
     /// Adds the time column to a plan, computed from its own result.
     fn time_from_result(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
         let time = match self.windowing.map(|_| WINDOW_COLUMNS[0]).or(self.event_time.as_deref()) {
-            Some(text) => time_expr(text, plan.schema(), state)?,
+            Some(text) => event_time(text, plan.schema(), Some(state))?,
             None => lit(ScalarValue::TimestampMicrosecond(Some(self.started), None)),
         };
         let columns = plan.schema().columns().into_iter().map(Expr::Column);
@@ -355,7 +360,7 @@ impl Request {
 
 fn parse(sql: &str) -> Result<Statement> {
     let mut statements = DFParser::parse_sql(sql)
-        .map_err(|e| Error::bad_config(Error::from(e).message()).context("--sql"))?;
+        .map_err(|e| Error::from(e).with_kind(ErrorKind::BadConfig).context("--sql"))?;
     match (statements.pop_front(), statements.is_empty()) {
         (Some(Statement::Statement(statement)), true)
             if matches!(*statement, ast::Statement::Query(_)) =>
@@ -394,40 +399,4 @@ fn scan_for_all(scans: &[LogicalPlan]) -> Result<LogicalPlan> {
     };
     let columns = Some(columns.into_iter().collect());
     Ok(LogicalPlanBuilder::scan(INPUT, source.unwrap_or_else(nothing), columns)?.build()?)
-}
-
-/// Reads a column's name or an SQL expression as a timestamp in microseconds.
-fn time_expr(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
-    let expr = match column_index(schema.as_arrow(), text) {
-        Ok(index) => Expr::from(schema.qualified_field(index)),
-        Err(no_column) => {
-            let parsed =
-                state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect);
-            let mut parsed = match parsed {
-                Ok(parsed)
-                    if !matches!(parsed.expr, ast::Expr::Identifier(_))
-                        && parsed.alias.is_none() =>
-                {
-                    parsed
-                }
-                _ => return Err(no_column.context("--event-time")),
-            };
-            names::respell(&mut parsed.expr, schema.fields());
-            let expr = state.create_logical_expr_from_sql_expr(parsed, schema);
-            expr.map_err(|error| Error::from(error).context("--event-time"))?
-        }
-    };
-    let micros = time_type(&expr.get_type(schema)?, text)?;
-    Ok(cast(expr, micros))
-}
-
-fn time_type(given: &DataType, text: &str) -> Result<DataType> {
-    use DataType::*;
-    match given {
-        Timestamp(_, zone) => Ok(Timestamp(TimeUnit::Microsecond, zone.clone())),
-        Date32 | Date64 | Utf8 | LargeUtf8 | Utf8View | Null => Ok(Timestamp(TimeUnit::Microsecond, None)),
-        _ => Err(Error::bad_config(format!("--event-time: {text} is {given}, not a time")).with_help(format!(
-            "say what the number counts: to_timestamp_seconds({text}) or to_timestamp_millis({text})"
-        ))),
-    }
 }

@@ -140,8 +140,8 @@ impl Feed {
     }
 }
 
-fn spool_failed(error: impl std::error::Error + 'static) -> Error {
-    Error::wrap(crate::ErrorKind::Unavailable, &error)
+fn spool_failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::wrap(crate::ErrorKind::Unavailable, error)
         .context(format!("keeping the input in {}", std::env::temp_dir().display()))
         .with_help("the query reads its input more than once; make room there, or set TMPDIR")
 }

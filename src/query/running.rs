@@ -48,11 +48,11 @@ pub(super) fn as_running(expr: &Expr) -> Option<(Expr, Vec<Expr>)> {
 
 /// All running aggregates of a query.
 pub(crate) struct Running {
-    columns: Vec<Column>,
+    columns: Vec<RunningColumn>,
     schema: SchemaRef,
 }
 
-struct Column {
+struct RunningColumn {
     keys: Keys,
     converter: RowConverter,
     function: Function,
@@ -75,7 +75,7 @@ struct Total {
 }
 
 /// Rows with all that can be worked out before their turn comes.
-pub(crate) struct Prepared {
+pub(crate) struct RunningInput {
     rows: Rows,
     inputs: Vec<(arrow::row::Rows, Arguments)>,
 }
@@ -83,12 +83,12 @@ pub(crate) struct Prepared {
 impl Running {
     pub(super) fn new(node: &Window, state: &SessionState) -> Result<Self> {
         let input = node.input.schema();
-        let column = |(aggregate, keys): (Expr, Vec<Expr>)| -> Result<Column> {
+        let column = |(aggregate, keys): (Expr, Vec<Expr>)| -> Result<RunningColumn> {
             let keys = Keys::new(&keys, input, state)?;
             let converter =
                 RowConverter::new(keys.types.iter().cloned().map(SortField::new).collect())?;
             let function = Function::new(&aggregate, input, state)?;
-            Ok(Column { keys, converter, function, totals: Mutex::default() })
+            Ok(RunningColumn { keys, converter, function, totals: Mutex::default() })
         };
         let columns = node.window_expr.iter().filter_map(as_running).map(column);
         Ok(Self {
@@ -97,14 +97,14 @@ impl Running {
         })
     }
 
-    pub fn prepare(&self, rows: Rows) -> Result<Prepared> {
-        let input = |column: &Column| column.input(&rows.batch);
+    pub fn prepare(&self, rows: Rows) -> Result<RunningInput> {
+        let input = |column: &RunningColumn| column.input(&rows.batch);
         let inputs = self.columns.iter().map(input).collect::<Result<_>>()?;
-        Ok(Prepared { rows, inputs })
+        Ok(RunningInput { rows, inputs })
     }
 
     /// Counts the rows in, and gives each the totals up to it.
-    pub fn advance(&self, Prepared { mut rows, inputs }: Prepared) -> Result<Rows> {
+    pub fn advance(&self, RunningInput { mut rows, inputs }: RunningInput) -> Result<Rows> {
         let mut columns = rows.batch.columns().to_vec();
         for (column, (keys, arguments)) in self.columns.iter().zip(inputs) {
             columns.push(column.advance(&keys, &arguments)?);
@@ -114,8 +114,9 @@ impl Running {
     }
 
     pub(super) fn header(&self) -> Header {
-        let text = |c: &Column| format!("{} by {}", c.function.text, c.keys.texts.join(" and "));
-        let types: Vec<_> = self.columns.iter().flat_map(Column::saved_types).collect();
+        let text =
+            |c: &RunningColumn| format!("{} by {}", c.function.text, c.keys.texts.join(" and "));
+        let types: Vec<_> = self.columns.iter().flat_map(RunningColumn::saved_types).collect();
         Header::new("running totals".into(), self.columns.iter().map(text).collect(), &types)
     }
 
@@ -144,7 +145,7 @@ impl Running {
     }
 }
 
-impl Column {
+impl RunningColumn {
     fn input(&self, batch: &RecordBatch) -> Result<(arrow::row::Rows, Arguments)> {
         let keys = self.converter.convert_columns(&self.keys.evaluate(batch)?)?;
         Ok((keys, self.function.arguments(batch)?))

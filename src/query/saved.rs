@@ -62,18 +62,18 @@ impl Header {
             return Ok(());
         }
         let found = format!("{} of {}", saved.operator, saved.expressions.join(", "));
-        Err(misfit(&format!("it holds {found}, saved with DataFusion {}", saved.datafusion)))
+        Err(incompatible(&format!("it holds {found}, saved with DataFusion {}", saved.datafusion)))
     }
 }
 
-fn misfit(reason: &str) -> Error {
+fn incompatible(reason: &str) -> Error {
     Error::conflict(format!("the saved query state does not fit this query: {reason}")).with_help(
         "go back to the query that saved it, or start a new job with --job NAME or another output",
     )
 }
 
-fn damaged(error: impl std::error::Error + 'static) -> Error {
-    Error::wrap(ErrorKind::Corrupt, &error).context("the saved query state is damaged")
+fn damaged(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::wrap(ErrorKind::Corrupt, error).context("the saved query state is damaged")
 }
 
 pub(super) fn encode(columns: &[ArrayRef]) -> Result<Bytes> {
@@ -92,7 +92,7 @@ pub(super) fn decode(bytes: impl Read, types: &[DataType]) -> Result<Vec<ArrayRe
     let found: Vec<_> = columns.iter().map(|column| column.data_type().clone()).collect();
     let is_alike = |(a, b): (&DataType, &DataType)| a.equals_datatype(b);
     if found.len() != types.len() || !found.iter().zip(types).all(is_alike) {
-        return Err(misfit(&format!("it has the types {found:?}, not {types:?}")));
+        return Err(incompatible(&format!("it has the types {found:?}, not {types:?}")));
     }
     crate::fit::arrays(columns, types)
 }

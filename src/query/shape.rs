@@ -16,11 +16,11 @@ use crate::{Error, Result};
 
 /// Looks at the optimised plans of one query.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct PlanInspector {
     pub has_windows: bool,
 }
 
-impl Shape {
+impl PlanInspector {
     /// The nodes from the scan of `input` up to `plan`, if they are all row-wise but for at most one
     /// running aggregate or windowed `GROUP BY`.
     pub fn chain(self, plan: &LogicalPlan) -> Option<Vec<&LogicalPlan>> {

@@ -26,21 +26,21 @@ use crate::fit::{self, Missing};
 use crate::source::{Next, Source};
 use crate::{Error, Result};
 
-type Factory = Arc<dyn Fn() -> Result<Box<dyn Source>> + Send + Sync>;
-type Waiting = Arc<Mutex<Option<Box<dyn Source>>>>;
+type SourceFactory = Arc<dyn Fn() -> Result<Box<dyn Source>> + Send + Sync>;
+type IdleSource = Arc<Mutex<Option<Box<dyn Source>>>>;
 
 /// A [`Source`] as a table. Each scan reads from the start, and decodes only the columns that it
 /// needs, on as many threads as the session has partitions. Rows keep their order.
 ///
 /// A bad row fails the scan. A stream gives an unbounded table.
 pub struct SourceTable {
-    factory: Factory,
+    factory: SourceFactory,
     schema: SchemaRef,
     is_bounded: bool,
     /// The position at the start, which holds the types that were found.
     start: State,
     /// A source that cannot be opened twice waits here for the one scan that it can serve.
-    only: Option<Waiting>,
+    only: Option<IdleSource>,
 }
 
 impl SourceTable {
@@ -113,8 +113,12 @@ impl TableProvider for SourceTable {
             }
         };
         let threads = state.config().target_partitions();
-        let scan =
-            Scan { open: Arc::new(open), columns: columns.into(), schema: schema.clone(), threads };
+        let scan = SourceScan {
+            open: Arc::new(open),
+            columns: columns.into(),
+            schema: schema.clone(),
+            threads,
+        };
         let is_infinite = !self.is_bounded;
         Ok(Arc::new(StreamingTableExec::try_new(
             schema,
@@ -127,20 +131,20 @@ impl TableProvider for SourceTable {
     }
 }
 
-struct Scan {
-    open: Factory,
+struct SourceScan {
+    open: SourceFactory,
     columns: Arc<[usize]>,
     schema: SchemaRef,
     threads: usize,
 }
 
-impl fmt::Debug for Scan {
+impl fmt::Debug for SourceScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scan").field("columns", &self.columns).finish_non_exhaustive()
     }
 }
 
-impl PartitionStream for Scan {
+impl PartitionStream for SourceScan {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -160,7 +164,9 @@ impl PartitionStream for Scan {
             }
             let promises = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             Ok::<_, Error>(promises.then(async |promise| {
-                promise.await.unwrap_or_else(|_| Err(Error::bad_input("decoding panicked")))
+                promise.await.unwrap_or_else(|_| {
+                    Err(Error::new(crate::ErrorKind::Panicked, "decoding panicked"))
+                })
             }))
         };
         let batches = futures::stream::once(start).try_flatten().map_err(Into::into);
@@ -179,7 +185,7 @@ fn decode_next(
     let Some(open) = guard.as_mut().filter(|_| !sender.is_closed()) else { return false };
     // A thread that just ended would look like the end of the input.
     let polled = catch_unwind(AssertUnwindSafe(|| open.poll(Duration::from_millis(100))));
-    let chunk = match polled.unwrap_or_else(|_| Err(Error::bad_input("the source panicked"))) {
+    let chunk = match polled.unwrap_or_else(|panic| Err(Error::panicked("the source", &*panic))) {
         Ok(Next::Chunk(chunk)) => Ok(chunk),
         Ok(Next::End | Next::Stop) => {
             *guard = None;

@@ -22,7 +22,7 @@ pub(crate) struct Watermark {
 }
 
 /// Where the watermark stood as each row of a chunk came.
-pub(crate) struct Marks {
+pub(crate) struct RowWatermarks {
     /// Whether windows close before the input ends.
     pub may_close: bool,
     /// For rows past the end of `rows`.
@@ -30,7 +30,7 @@ pub(crate) struct Marks {
     rows: Vec<Micros>,
 }
 
-impl Marks {
+impl RowWatermarks {
     pub fn all(value: Option<Micros>) -> Self {
         Self { may_close: value.is_some(), otherwise: value, rows: Vec::new() }
     }
@@ -44,19 +44,19 @@ impl Watermark {
     /// Takes in a chunk of `split`. Times after `latest` are not believed.
     pub fn observe(
         &mut self,
-        pieces: &[Rows],
+        slices: &[Rows],
         split: u64,
         backlog: &[u64],
         delay: i64,
         latest: Micros,
-    ) -> Marks {
+    ) -> RowWatermarks {
         let greatest_of = |split| self.splits.get(split).copied().unwrap_or(Micros::MIN);
         let others = backlog.iter().filter(|&&other| other != split);
         let slowest = others.map(greatest_of).min().unwrap_or(Micros::MAX);
         let mut own = greatest_of(&split);
         let mut value = self.value.unwrap_or(Micros::MIN);
         let mut marks = Vec::new();
-        for rows in pieces {
+        for rows in slices {
             for (row, time) in rows.time.iter().flatten().enumerate() {
                 marks.resize(rows.place(row) + 1, value);
                 if let Some(time) = time.filter(|time| (TIMES.start..=latest).contains(time)) {
@@ -72,7 +72,7 @@ impl Watermark {
         if value >= TIMES.start {
             self.advance(value);
         }
-        Marks { may_close: true, otherwise: self.value, rows: marks }
+        RowWatermarks { may_close: true, otherwise: self.value, rows: marks }
     }
 
     /// Nothing is unread, so no split holds the others back.

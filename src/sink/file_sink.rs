@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::commit::FileSnapshot;
-use super::place::Place;
+use super::place::JobPaths;
 use super::policy::ByTime;
-use super::write::Plan;
+use super::snapshot::FileSnapshot;
 use super::{Mode, PartitionCommitPolicy, RollingPolicy, SinkOptions};
-use crate::catalog::{Metastore, TableLayout};
+use crate::catalog::Metastore;
 use crate::clock::{Clock, SystemClock};
 use crate::format::{BulkFormat, Compression, CustomFormat, FileFormat, FormatOptions, RowEncoder};
 use crate::partition::{Partitioner, TimeBuckets};
@@ -44,6 +42,8 @@ pub struct FileSink {
     /// Whether the output was given with a `/` at its end, which makes it no file.
     is_directory: bool,
     pub(super) options: SinkOptions,
+    /// The column that gives each row's time.
+    pub(crate) event_time: Option<String>,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) partitioner: Option<Arc<dyn Partitioner>>,
     pub(super) custom_format: Option<CustomFormat>,
@@ -77,6 +77,7 @@ impl FileSink {
             state: state.transpose()?,
             options,
             clock: Arc::new(SystemClock),
+            event_time: None,
             partitioner: None,
             custom_format: None,
             rolling: None,
@@ -158,12 +159,6 @@ impl FileSink {
         *self.options.time_buckets() != TimeBuckets::None
     }
 
-    /// What this sink stores for batches of `schema`, or why it cannot.
-    pub fn describe(&self, schema: &SchemaRef) -> Result<TableLayout> {
-        self.check()?;
-        Ok(Plan::new(self, schema)?.layout)
-    }
-
     /// Refuses options that do not go together. Opening the sink does this too.
     pub fn check(&self) -> Result<()> {
         let options = &self.options;
@@ -225,12 +220,12 @@ impl FileSink {
         }
     }
 
-    pub(super) fn place(&self) -> Result<Place> {
+    pub(super) fn place(&self) -> Result<JobPaths> {
         let file = self.single_file().map(|(name, _)| name.to_owned());
         let folder = file.as_ref().and_then(|_| self.store.local_path()?.parent()?.to_str());
         let output =
             folder.map_or_else(|| Ok(self.store.clone()), |folder| Store::open(folder, &[]))?;
-        Place::new(output, file, &self.options.job, self.state.as_ref())
+        JobPaths::new(output, file, &self.options.job, self.state.as_ref())
     }
 
     pub(super) fn rolling_policy(&self) -> Arc<dyn RollingPolicy> {

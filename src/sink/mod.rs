@@ -8,28 +8,43 @@
 //! - [`FileSink::committer`] and [`FileSink::writer`] are the two phases, for an engine that has
 //!   checkpoints of its own.
 
+mod builder;
+mod checkpoint;
 mod commit;
+mod data_file;
 mod file_sink;
+mod ingest;
+mod log;
 mod options;
-mod piece;
 mod place;
 mod policy;
+mod publish;
 mod session;
+mod snapshot;
+mod staged;
 mod status;
 mod two_phase;
+#[cfg(feature = "datafusion")]
+mod view;
 mod write;
 
-#[cfg(any(fuzzing, test))]
-pub(crate) use self::commit::read_entry;
-pub use self::commit::{Checkpoint, CheckpointKind, Opening, Phase, Summary};
-#[cfg(feature = "datafusion")]
-pub(crate) use self::commit::{FileSnapshot, Table, lost_race};
+pub use self::builder::FileSinkBuilder;
+pub use self::checkpoint::{Checkpoint, CheckpointKind, Opening};
+pub use self::data_file::{ColumnStatistics, DataFile};
 pub use self::file_sink::{FileSink, SinkStats};
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::log::entry::read_entry;
+pub use self::log::entry::{Phase, Summary};
 pub use self::options::{Mode, SinkOptions};
-#[cfg(feature = "datafusion")]
-pub(crate) use self::piece::is_part_name;
 pub use self::policy::{PartInfo, PartitionCommitPolicy, PartitionInfo, RollingPolicy};
 pub use self::session::Session;
 pub use self::status::{JobStatus, Saved, Snapshot};
 pub use self::two_phase::{Committable, Committer};
-pub use self::write::{Cut, Routed, Turn, Writer};
+pub use self::write::{Barrier, Routed, WriteTicket, Writer};
+#[cfg(feature = "datafusion")]
+pub(crate) use self::{
+    ingest::{Cadence, Ingest},
+    log::table::TableDefinition,
+    snapshot::{FileSnapshot, lost_race},
+    staged::is_part_name,
+};

@@ -5,155 +5,120 @@ use std::time::Duration;
 use chrono_tz::Tz;
 
 use crate::format::FormatOptions;
-use crate::options::{self, Setting};
+use crate::options::{
+    DURATION, SIZE, Setting, ValueParser, choice, choices, list, optional, options, parsed,
+    repeated, switch, with_default,
+};
 use crate::partition::{TimeBuckets, is_hidden};
 use crate::{Error, Result};
 
-/// What to do about the rows that an output already has.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// Keep them, and add what this job has not read
-    Append,
-    /// Read all the input, and delete all earlier parts once the new ones are in place
-    Overwrite,
-    /// The same, but delete only in the partitions that get rows
-    OverwritePartitions,
-}
-
-/// How a [`FileSink`](super::FileSink) lays out, rolls and commits its parts.
-///
-/// ```
-/// use partwise::sink::SinkOptions;
-///
-/// let mut options = SinkOptions::from_pairs([("roll-size", "64MiB")])?;
-/// options.partition_by = vec!["country".into()];
-/// assert_eq!(options.roll_size, 64 << 20);
-/// # Ok::<(), partwise::Error>(())
-/// ```
-#[derive(Debug, Clone, clap::Args)]
-#[non_exhaustive]
-pub struct SinkOptions {
-    /// Columns that become Hive directories, and leave the files
-    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', help_heading = None)]
-    pub partition_by: Vec<String>,
-
-    /// Directories by time: day, hour, none, or a pattern such as '%Y-%m-%d--%H' [default: hour for
-    /// Kafka without --partition-by, else none]
-    #[arg(long, value_name = "BUCKETS", help_heading = None)]
-    pub partition_by_time: Option<TimeBuckets>,
-
-    /// What to do about rows that the output already has [default: never delete or write twice]
-    #[arg(long, value_enum, ignore_case = true, help_heading = None)]
-    pub mode: Option<Mode>,
-
-    /// The format of the parts.
-    #[command(flatten)]
-    pub format: FormatOptions,
-
-    /// The time zone of windows and time partitions, such as Europe/Berlin
-    #[arg(long, value_name = "ZONE", default_value = "UTC", value_parser = zone, help_heading = "Parts")]
-    pub time_zone: Tz,
-
-    /// The start of each part's name
-    #[arg(long, value_name = "TEXT", default_value = "part", help_heading = "Parts")]
-    pub prefix: String,
-
-    /// The end of each part's name [default: the format's]
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Parts")]
-    pub suffix: Option<String>,
-
-    /// The size at which a row part rolls. For Parquet it brings the checkpoint forward
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = options::size)]
-    #[arg(help_heading = "Parts")]
-    pub roll_size: u64,
-
-    /// The age at which a row part rolls [default: 1m]
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = "Parts")]
-    pub roll_interval: Option<Duration>,
-
-    /// How long a row part may go without a row before it rolls [default: 1m]
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = "Parts")]
-    pub roll_idle: Option<Duration>,
-
-    /// Hold Parquet parts under --roll-size this long at most, and merge them
-    #[arg(long, value_name = "DURATION", value_parser = options::duration, help_heading = "Parts")]
-    pub compact_for: Option<Duration>,
-
-    /// Put a _SUCCESS file in each partition once it is complete
-    #[arg(long, help_heading = "Complete partitions")]
-    pub success_file: bool,
-
-    /// How long after its time has ended a partition is complete; or, for a partition that has no
-    /// time, how long after its last row
-    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    #[arg(help_heading = "Complete partitions")]
-    pub partition_delay: Option<Duration>,
-
-    /// The Hive metastore to tell of each partition, as thrift://HOST:PORT
-    #[arg(long, value_name = "URL", requires = "table", help_heading = "Complete partitions")]
-    pub metastore: Option<String>,
-
-    /// The table in the metastore
-    #[arg(
-        long,
-        value_name = "DB.NAME",
-        requires = "metastore",
-        help_heading = "Complete partitions"
-    )]
-    pub table: Option<String>,
-
-    /// The job's name. Several jobs can share an output
-    #[arg(long, value_name = "NAME", default_value = "default", help_heading = "Job")]
-    pub job: String,
-
-    /// Keep the checkpoint log here, and not in the output
-    #[arg(long, value_name = "URL", help_heading = "Job")]
-    pub state: Option<String>,
-
-    /// Go on from the saved positions although the columns or the query have changed. Earlier Parquet
-    /// parts are rewritten with the new types
-    #[arg(long, help_heading = "Job")]
-    pub accept_change: bool,
-
-    /// Let an overwrite delete files that partwise did not write
-    #[arg(long, help_heading = "Job")]
-    pub delete_other_files: bool,
-
-    /// How long a stream's checkpoint may take
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = options::duration)]
-    #[arg(help_heading = "Job")]
-    pub checkpoint_timeout: Duration,
-
-    /// How often a checkpoint's failed request to a remote store is sent again
-    #[arg(long, value_name = "COUNT", default_value = "3", help_heading = "Job")]
-    pub tolerable_checkpoint_failures: u32,
-
-    /// A setting for the object store, beside its environment variables
-    #[arg(long = "store-option", value_name = "KEY=VALUE", help_heading = "Job")]
-    pub store_options: Vec<Setting>,
-
-    /// The memory for rows that wait. What does not fit spills to local disk
-    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = options::size)]
-    #[arg(help_heading = "Job")]
-    pub memory: u64,
-
-    /// The most partitions that may get rows between two checkpoints
-    #[arg(long, value_name = "COUNT", default_value_t = 100_000, help_heading = "Job")]
-    pub max_partitions: usize,
-
-    /// How many threads work at once [default: all cores]
-    #[arg(long, value_name = "COUNT", help_heading = "Job")]
-    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=256))]
-    pub threads: Option<usize>,
-}
-
-impl Default for SinkOptions {
-    fn default() -> Self {
-        options::defaults()
+choices! {
+    /// What to do about the rows that an output already has.
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Mode {
+        /// Keep them, and add what this job has not read
+        Append = "append",
+        /// Read all the input, and delete all earlier parts once the new ones are in place
+        Overwrite = "overwrite",
+        /// The same, but delete only in the partitions that get rows
+        OverwritePartitions = "overwrite-partitions",
     }
+}
+
+options! {
+    /// How a [`FileSink`](super::FileSink) lays out, rolls and commits its parts.
+    ///
+    /// ```
+    /// use partwise::sink::SinkOptions;
+    ///
+    /// let mut options = SinkOptions::from_pairs([("roll-size", "64MiB")])?;
+    /// options.partition_by = vec!["country".into()];
+    /// assert_eq!(options.roll_size, 64 << 20);
+    /// # Ok::<(), partwise::Error>(())
+    /// ```
+    pub struct SinkOptions {
+        /// Columns that become Hive directories, and leave the files
+        partition_by: Vec<String> = list(parsed("COLUMNS")),
+
+        /// Directories by time: day, hour, none, or a pattern such as '%Y-%m-%d--%H' [default: hour for
+        /// Kafka without --partition-by, else none]
+        partition_by_time: Option<TimeBuckets> = optional(parsed("BUCKETS")),
+
+        /// What to do about rows that the output already has [default: never delete or write twice]
+        mode: Option<Mode> = optional(choice("MODE")),
+
+        /// The time zone of windows and time partitions, such as Europe/Berlin
+        time_zone: Tz = with_default(ValueParser::new("ZONE", zone), "UTC").under("Parts"),
+
+        /// The start of each part's name
+        prefix: String = with_default(parsed("TEXT"), "part").under("Parts"),
+
+        /// The end of each part's name [default: the format's]
+        suffix: Option<String> = optional(parsed("TEXT")).allowing_hyphen().under("Parts"),
+
+        /// The target size of a file. Parquet closes only at a checkpoint, so reaching this starts one early
+        roll_size: u64 = with_default(SIZE, "128MiB").under("Parts"),
+
+        /// The age at which a row part rolls [default: 1m]
+        roll_interval: Option<Duration> = optional(DURATION).under("Parts"),
+
+        /// How long a row part may go without a row before it rolls [default: 1m]
+        roll_idle: Option<Duration> = optional(DURATION).under("Parts"),
+
+        /// Hold Parquet parts under --roll-size this long at most, and merge them
+        compact_for: Option<Duration> = optional(DURATION).under("Parts"),
+
+        /// Put a _SUCCESS file in each partition once it is complete
+        success_file: bool = switch().under("Complete partitions"),
+
+        /// How long after its time has ended a partition is complete; or, for a partition that has no
+        /// time, how long after its last row
+        partition_delay: Option<Duration> = optional(DURATION).under("Complete partitions"),
+
+        /// The Hive metastore to tell of each partition, as thrift://HOST:PORT
+        metastore: Option<String> = optional(parsed("URL")).under("Complete partitions"),
+
+        /// The table in the metastore
+        table: Option<String> = optional(parsed("DB.NAME")).under("Complete partitions"),
+
+        /// The job's name. Several jobs can share an output
+        job: String = with_default(parsed("NAME"), "default").under("Job"),
+
+        /// Keep the checkpoint log here, and not in the output
+        state: Option<String> = optional(parsed("URL")).under("Job"),
+
+        /// Go on from the saved positions although the columns or the query have changed. Earlier Parquet
+        /// parts are rewritten with the new types
+        accept_change: bool = switch().under("Job"),
+
+        /// Let an overwrite delete files that partwise did not write
+        delete_other_files: bool = switch().under("Job"),
+
+        /// How long a stream's checkpoint may take
+        checkpoint_timeout: Duration = with_default(DURATION, "10m").under("Job"),
+
+        /// How often a checkpoint's failed request to a remote store is sent again
+        tolerable_checkpoint_failures: u32 = with_default(parsed("COUNT"), "3").under("Job"),
+
+        /// A setting for the object store, beside its environment variables
+        store_options: Vec<Setting> =
+            repeated(parsed("KEY=VALUE")).named("store-option").under("Job"),
+
+        /// The memory for rows that wait. What does not fit spills to local disk
+        memory: u64 = with_default(SIZE, "512MiB").under("Job"),
+
+        /// The most partitions that may get rows between two checkpoints
+        max_partitions: usize = with_default(parsed("COUNT"), "100000").under("Job"),
+
+        /// How many threads work at once [default: all cores]
+        threads: Option<usize> = optional(ValueParser::new("COUNT", thread_count)).under("Job"),
+    }
+    nested {
+        /// The format of the parts.
+        format: FormatOptions,
+    }
+    setters sink_setters;
 }
 
 impl SinkOptions {
@@ -161,7 +126,7 @@ impl SinkOptions {
     pub fn from_pairs(
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self> {
-        options::from_pairs(pairs)
+        crate::options::from_pairs(pairs)
     }
 
     /// How many threads work at once.
@@ -221,8 +186,18 @@ impl SinkOptions {
     }
 }
 
-fn zone(text: &str) -> Result<Tz, &'static str> {
+fn zone(text: &str) -> Result<Tz, String> {
     let mut zones = chrono_tz::TZ_VARIANTS.iter().copied();
     let any_case = || zones.find(|zone| zone.name().eq_ignore_ascii_case(text));
-    text.parse().ok().or_else(any_case).ok_or("give a zone's name, such as UTC or Europe/Berlin")
+    text.parse()
+        .ok()
+        .or_else(any_case)
+        .ok_or("give a zone's name, such as UTC or Europe/Berlin".into())
+}
+
+fn thread_count(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=256).contains(count))
+        .ok_or("give a number from 1 to 256".into())
 }

@@ -1,10 +1,14 @@
 //! Where a job's files lie.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::Result;
-use crate::store::{Store, join};
+use crate::checkpoint::{Log, SIDE_FILES};
+use crate::store::{Lock, Store, join};
 
+/// A process that was just killed can hold its lock a moment longer.
+const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 /// The hidden folder in an output directory.
 const HIDDEN: &str = "_partwise";
 /// What all jobs share, beside their own folders. No job can have this name.
@@ -12,7 +16,7 @@ const SHARED: &str = "output.log";
 
 /// The directories of one job.
 #[derive(Debug, Clone)]
-pub(super) struct Place {
+pub(super) struct JobPaths {
     /// The output directory, or the one that holds a single output file.
     pub output: Store,
     /// The name of a single output file.
@@ -24,7 +28,7 @@ pub(super) struct Place {
     pub state: Store,
 }
 
-impl Place {
+impl JobPaths {
     pub fn new(
         output: Store,
         file: Option<String>,
@@ -81,13 +85,33 @@ impl Place {
         Ok(self.output.list(&self.staging("")).await?.0.into_iter().collect())
     }
 
+    /// Makes the job's directories, and locks those that are local.
+    pub async fn lock(&self) -> Result<Vec<Lock>> {
+        let own = self.output.child(&self.own(""))?;
+        let (staging, state) = (["staging"].as_slice(), [Log::DIRECTORY, SIDE_FILES].as_slice());
+        let mut directories = match self.has_log_in_output() {
+            true => vec![(own, [staging, state].concat())],
+            false => vec![(own, staging.to_vec()), (self.state.clone(), state.to_vec())],
+        };
+        // Two jobs could not agree on the offsets in one file.
+        if self.file.is_some() {
+            directories.push((self.output.child(&self.jobs)?, Vec::new()));
+        }
+        let mut locks = Vec::new();
+        for (store, names) in directories {
+            store.create_directories(&names).await?;
+            locks.push(store.lock(LOCK_PATIENCE).await?);
+        }
+        Ok(locks)
+    }
+
     /// Whether a process owns the job, or `None` if that cannot be told, as in a remote store.
     pub fn is_running(&self) -> Result<Option<bool>> {
         Ok(self.output.child(&self.own(""))?.is_locked())
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for JobPaths {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&join(&self.output.to_string(), self.file.as_deref().unwrap_or_default()))
     }

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::SchemaRef;
 use serde::Serialize;
 
-use super::commit::{self, Entry, Loaded, Table, callers_state};
-use super::piece::Piece;
-use super::place::Place;
+use super::log::entry::{Entry, Loaded};
+use super::log::job_log::callers_state;
+use super::log::table::TableDefinition;
+use super::place::JobPaths;
+use super::publish::{destination, old_rejects};
+use super::staged::StagedFile;
+use super::write::Plan;
 use super::{FileSink, Mode, Phase, Summary};
 use crate::Result;
 use crate::catalog::TableLayout;
@@ -17,7 +22,7 @@ use crate::clock::Micros;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Saved {
-    /// The last checkpoint that binds.
+    /// The last checkpoint that was committed.
     pub committed: Option<Snapshot>,
     /// The unpublished work of a bounded run that was interrupted.
     pub draft: Option<Snapshot>,
@@ -77,13 +82,16 @@ impl FileSink {
     /// What this job has saved. A running owner may commit more at any moment.
     pub async fn saved(&self) -> Result<Saved> {
         self.check()?;
-        let Loaded { entry, committed, draft, .. } = Loaded::read(&self.place()?, 0).await?;
+        let Loaded { entry, committed, draft, .. } =
+            Loaded::read(&self.place()?, 0, &*destination(self)?).await?;
         let entry = entry.unwrap_or_default();
         let snapshot = |identity, saved| Snapshot { identity, state: callers_state(&saved) };
         Ok(Saved {
             has_rows: entry.has_rows(),
-            committed: entry.committed.map(|binding| snapshot(binding.identity, committed)),
-            draft: entry.draft.map(|kept| snapshot(kept.binding.identity, draft)),
+            committed: entry
+                .committed
+                .map(|committed_state| snapshot(committed_state.identity, committed)),
+            draft: entry.draft.map(|kept| snapshot(kept.committed_state.identity, draft)),
         })
     }
 
@@ -93,10 +101,12 @@ impl FileSink {
         match self.options.mode {
             None | Some(Mode::Append) => Ok(Vec::new()),
             Some(mode) => {
-                let place = self.place()?;
-                let entry = Loaded::read_columns(&place).await?.entry.unwrap_or_default();
-                commit::check_replaceable(&place, &self.options, &entry).await?;
-                commit::would_delete(&place, mode).await
+                let (place, destination) = (self.place()?, destination(self)?);
+                let entry =
+                    Loaded::read_columns(&place, &*destination).await?.entry.unwrap_or_default();
+                destination.check_replaceable(&entry).await?;
+                Ok([destination.replaceable_files().await?, old_rejects(&place, mode).await?]
+                    .concat())
             }
         }
     }
@@ -104,6 +114,16 @@ impl FileSink {
     /// What the output stores, with the columns that any of its jobs have added.
     pub async fn layout(&self) -> Result<Option<TableLayout>> {
         Ok(self.table().await?.map(|table| table.layout(self.store().url())))
+    }
+
+    pub(crate) async fn table(&self) -> Result<Option<TableDefinition>> {
+        Ok(destination(self)?.view().await?.table)
+    }
+
+    /// What this sink stores for batches of `schema`, or why it cannot.
+    pub fn describe(&self, schema: &SchemaRef) -> Result<TableLayout> {
+        self.check()?;
+        Ok(Plan::new(self, schema)?.layout)
     }
 
     /// All jobs of the output whose logs can be found.
@@ -116,17 +136,21 @@ impl FileSink {
         Ok(jobs)
     }
 
-    async fn job_status(&self, place: &Place) -> Result<Option<JobStatus>> {
-        let Loaded { log, entry, committed, draft } = Loaded::read(place, 0).await?;
+    async fn job_status(&self, place: &JobPaths) -> Result<Option<JobStatus>> {
+        let Loaded { log, entry, committed, draft } =
+            Loaded::read(place, 0, &*destination(self)?).await?;
         let Some(entry) = entry else { return Ok(None) };
-        let (binding, saved) = match &entry.draft {
-            Some(kept) => (Some(&kept.binding), draft),
+        let (committed_state, saved) = match &entry.draft {
+            Some(kept) => (Some(&kept.committed_state), draft),
             None => (entry.committed.as_ref(), committed),
         };
-        let shape = binding.and_then(|binding| binding.shape.as_ref());
-        let identity = binding.map(|b| &b.identity).into_iter().chain(shape.map(|s| &s.identity));
-        let table = binding.map(|binding| Table::of_binding(binding, &saved.values));
-        let pending: BTreeMap<&String, &Piece> = entry.pieces().map(|p| (&p.staged, p)).collect();
+        let shape = committed_state.and_then(|committed_state| committed_state.shape.as_ref());
+        let identity =
+            committed_state.map(|b| &b.identity).into_iter().chain(shape.map(|s| &s.identity));
+        let table = committed_state
+            .map(|committed_state| TableDefinition::of_state(committed_state, &saved.values));
+        let pending: BTreeMap<&String, &StagedFile> =
+            entry.files().map(|p| (&p.staged, p)).collect();
         let staged = place.staged_names().await?;
         let Entry { phase, committed_at, totals, .. } = entry;
         Ok(Some(JobStatus {
@@ -138,7 +162,7 @@ impl FileSink {
             identity: identity.flat_map(BTreeMap::clone).collect(),
             finished: totals,
             pending_parts: pending.len() as u64,
-            pending_rows: pending.values().map(|piece| piece.rows).sum(),
+            pending_rows: pending.values().map(|file| file.rows).sum(),
             in_progress_parts: staged.iter().filter(|name| !pending.contains_key(name)).count()
                 as u64,
             has_draft: entry.draft.is_some(),

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 
-use super::commit::Ledger;
-use super::piece::Piece;
+use super::commit::CommitLog;
+use super::staged::StagedFile;
 use super::write::{Plan, Staging};
-use super::{Checkpoint, CheckpointKind, FileSink, Opening, Summary, Writer};
+use super::{Checkpoint, CheckpointKind, DataFile, FileSink, Opening, Summary, Writer};
 use crate::checkpoint::{State, envelope};
 use crate::{Error, Result};
 
 /// A closed, durable, hidden file from [`Writer::prepare`]. Keep it in your checkpoint.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use = "its rows never show unless it is committed"]
-pub struct Committable(pub(super) Piece);
+pub struct Committable(pub(super) StagedFile);
 
 impl Committable {
     /// Its rows.
@@ -38,8 +38,8 @@ impl FileSink {
     /// Takes over the job, for an engine that commits with ids of its own.
     pub async fn committer(&self, schema: SchemaRef, opening: Opening) -> Result<Committer> {
         self.check()?;
-        let ledger = Ledger::open(self, &schema, opening).await?;
-        Ok(Committer { ledger, is_recovered: false })
+        let commit_log = CommitLog::open(self, &schema, opening).await?;
+        Ok(Committer { commit_log, is_recovered: false })
     }
 
     /// A writer, in any process, for the committer that has this [`epoch`](Committer::epoch).
@@ -56,19 +56,19 @@ impl FileSink {
 /// Call [`recover`](Self::recover) first. After any error, make a new committer.
 #[derive(Debug)]
 pub struct Committer {
-    ledger: Ledger,
+    commit_log: CommitLog,
     is_recovered: bool,
 }
 
 impl Committer {
     /// The number of this attempt, which its writers need.
     pub fn epoch(&self) -> u64 {
-        self.ledger.entry.epoch
+        self.commit_log.job.entry.epoch
     }
 
     /// The greatest id that is committed. An overwrite starts with none.
     pub fn last_checkpoint_id(&self) -> Option<u64> {
-        self.ledger.checkpoint_id()
+        self.commit_log.job.checkpoint_id()
     }
 
     /// Commits those of your restored checkpoints that the log lacks, oldest first. Only then are
@@ -78,11 +78,21 @@ impl Committer {
             self.commit_if_new(id, committables).await?;
         }
         self.is_recovered = true;
-        self.ledger.sweep(self.epoch()).await
+        self.commit_log.job.sweep(self.epoch()).await
     }
 
     /// Commits and publishes, or returns false because this id or a later one is committed.
     pub async fn commit(&mut self, id: u64, committables: Vec<Committable>) -> Result<bool> {
+        Ok(self.commit_files(id, committables).await?.is_some())
+    }
+
+    /// As [`commit`](Self::commit), and returns the files that have become visible, or `None` because
+    /// this id or a later one is committed.
+    pub async fn commit_files(
+        &mut self,
+        id: u64,
+        committables: Vec<Committable>,
+    ) -> Result<Option<Vec<DataFile>>> {
         self.check_recovered()?;
         self.commit_if_new(id, committables).await
     }
@@ -92,52 +102,55 @@ impl Committer {
     /// If this id or a later one is committed, so must the committables be.
     pub async fn finish(mut self, id: u64, committables: Vec<Committable>) -> Result<Summary> {
         self.check_recovered()?;
-        let pieces = if self.last_checkpoint_id() < Some(id) {
+        let files = if self.last_checkpoint_id() < Some(id) {
             self.uncommitted(committables).await?
         } else {
             self.refuse_new(id, committables).await.map(|()| Vec::new())?
         };
-        self.checkpoint(CheckpointKind::End, id, pieces).await?;
-        self.ledger.sweep(self.epoch() + 1).await?;
-        Ok(self.ledger.summary)
+        self.checkpoint(CheckpointKind::End, id, files).await?;
+        self.commit_log.job.sweep(self.epoch() + 1).await?;
+        Ok(self.commit_log.summary)
     }
 
     /// Deletes every file that is not committed. No checkpoint of yours may still need one.
     pub async fn abort(self) -> Result<()> {
-        self.ledger.abandon(false).await
+        self.commit_log.abandon(false).await
     }
 
     fn check_recovered(&self) -> Result<()> {
         let refusal = || Error::bad_config("a committer must recover before it commits");
-        self.is_recovered.then_some(()).ok_or_else(refusal)
+        if self.is_recovered { Ok(()) } else { Err(refusal()) }
     }
 
-    async fn commit_if_new(&mut self, id: u64, committables: Vec<Committable>) -> Result<bool> {
-        let is_new = self.last_checkpoint_id() < Some(id);
-        if is_new {
-            let pieces = self.uncommitted(committables).await?;
-            self.checkpoint(CheckpointKind::Stream, id, pieces).await?;
+    async fn commit_if_new(
+        &mut self,
+        id: u64,
+        committables: Vec<Committable>,
+    ) -> Result<Option<Vec<DataFile>>> {
+        if self.last_checkpoint_id() >= Some(id) {
+            return Ok(None);
         }
-        Ok(is_new)
+        let files = self.uncommitted(committables).await?;
+        self.checkpoint(CheckpointKind::Stream, id, files).await.map(Some)
     }
 
     /// An engine may hand a committable in twice, in one checkpoint or in two.
-    async fn uncommitted(&self, committables: Vec<Committable>) -> Result<Vec<Piece>> {
-        let pieces = committables.into_iter().map(|committable| committable.0).collect();
-        let (new, gone) = self.ledger.unnamed(pieces).await?;
-        for piece in gone {
-            self.ledger.check_published(&piece).await?;
+    async fn uncommitted(&self, committables: Vec<Committable>) -> Result<Vec<StagedFile>> {
+        let files = committables.into_iter().map(|committable| committable.0).collect();
+        let (new, gone) = self.commit_log.unnamed(files).await?;
+        for file in gone {
+            self.commit_log.check_published(&file).await?;
         }
         Ok(new)
     }
 
     async fn refuse_new(&self, id: u64, committables: Vec<Committable>) -> Result<()> {
-        let pieces = committables.into_iter().map(|committable| committable.0).collect();
-        let (new, _) = self.ledger.unnamed(pieces).await?;
+        let files = committables.into_iter().map(|committable| committable.0).collect();
+        let (new, _) = self.commit_log.unnamed(files).await?;
         if new.is_empty() {
             return Ok(());
         }
-        let rows: u64 = new.iter().map(|piece| piece.rows).sum();
+        let rows: u64 = new.iter().map(|file| file.rows).sum();
         let problem =
             format!("checkpoint {id} is committed already, without {rows} of the rows given now");
         Err(Error::conflict(problem).with_help(
@@ -149,10 +162,10 @@ impl Committer {
         &mut self,
         kind: CheckpointKind,
         id: u64,
-        pieces: Vec<Piece>,
-    ) -> Result<()> {
+        files: Vec<StagedFile>,
+    ) -> Result<Vec<DataFile>> {
         let id = self.last_checkpoint_id().max(Some(id));
         let checkpoint = Checkpoint::new(kind, State::new());
-        self.ledger.checkpoint(Box::pin(std::future::ready(Ok(pieces))), checkpoint, id).await
+        self.commit_log.checkpoint(Box::pin(std::future::ready(Ok(files))), checkpoint, id).await
     }
 }

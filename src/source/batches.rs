@@ -6,14 +6,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::json::LineDelimitedWriter;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use tokio::runtime::Handle;
 
 use super::{Chunk, Decoded, Next, Place, Source};
 use crate::checkpoint::State;
 use crate::fit::{self, Missing};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Batches that a program makes itself. Their columns are matched to the schema by name.
 ///
@@ -25,7 +28,11 @@ pub struct BatchSource {
 }
 
 enum Batches {
-    Bounded(Box<dyn Iterator<Item = RecordBatch> + Send>),
+    Bounded(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>),
+    Async {
+        batches: BoxStream<'static, Result<RecordBatch>>,
+        is_bounded: bool,
+    },
     /// With whether a producer has panicked.
     Stream(Receiver<RecordBatch>, Arc<AtomicBool>),
 }
@@ -59,7 +66,32 @@ impl BatchSource {
         schema: SchemaRef,
         batches: impl IntoIterator<Item = RecordBatch, IntoIter: Send + 'static>,
     ) -> Self {
-        Self { schema, batches: Batches::Bounded(Box::new(batches.into_iter())) }
+        Self { schema, batches: Batches::Bounded(Box::new(batches.into_iter().map(Ok))) }
+    }
+
+    /// A bounded input from any of Arrow's readers. An error of the reader fails the job.
+    pub fn from_reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        let schema = reader.schema();
+        Self { schema, batches: Batches::Bounded(Box::new(reader.map(|batch| Ok(batch?)))) }
+    }
+
+    /// A bounded input from a stream, whose rows publish together at the end. An error of the stream
+    /// fails the job.
+    pub fn from_stream<E: Into<Error>>(
+        schema: SchemaRef,
+        batches: impl Stream<Item = Result<RecordBatch, E>> + Send + 'static,
+    ) -> Self {
+        let batches = batches.map(|batch| batch.map_err(Into::into)).fuse().boxed();
+        Self { schema, batches: Batches::Async { batches, is_bounded: true } }
+    }
+
+    /// As [`from_stream`](Self::from_stream), for a stream whose rows publish at each checkpoint.
+    pub fn from_unbounded_stream<E: Into<Error>>(
+        schema: SchemaRef,
+        batches: impl Stream<Item = Result<RecordBatch, E>> + Send + 'static,
+    ) -> Self {
+        let batches = batches.map(|batch| batch.map_err(Into::into)).fuse().boxed();
+        Self { schema, batches: Batches::Async { batches, is_bounded: false } }
     }
 
     /// A stream that ends when all its senders are dropped. Sending blocks while the job is behind.
@@ -77,10 +109,23 @@ impl Source for BatchSource {
 
     fn poll(&mut self, wait: Duration) -> Result<Next> {
         let batch = match &mut self.batches {
-            Batches::Bounded(batches) => batches.next(),
+            Batches::Bounded(batches) => batches.next().transpose()?,
+            Batches::Async { batches, is_bounded } => {
+                let runtime = Handle::try_current().map_err(|_| {
+                    Error::bad_config("a stream must be read inside a Tokio runtime")
+                })?;
+                match runtime.block_on(async { tokio::time::timeout(wait, batches.next()).await }) {
+                    Ok(batch) => batch.transpose()?,
+                    Err(_) if *is_bounded => return Ok(Next::Pending),
+                    Err(_) => return Ok(Next::CaughtUp),
+                }
+            }
             Batches::Stream(receiver, has_panicked) => match receiver.recv_timeout(wait) {
                 _ if has_panicked.load(Ordering::SeqCst) => {
-                    return Err(Error::bad_input("a thread that was sending batches panicked"));
+                    return Err(Error::new(
+                        ErrorKind::Panicked,
+                        "a thread that was sending batches panicked",
+                    ));
                 }
                 Err(RecvTimeoutError::Timeout) => return Ok(Next::CaughtUp),
                 received => received.ok(),
@@ -97,7 +142,7 @@ impl Source for BatchSource {
     }
 
     fn is_bounded(&self) -> bool {
-        matches!(self.batches, Batches::Bounded(_))
+        matches!(self.batches, Batches::Bounded(_) | Batches::Async { is_bounded: true, .. })
     }
 
     fn is_replayable(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::Error;
 const MAX_XZ_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) enum Compression {
+pub(super) enum Codec {
     Gzip,
     Zstd,
     Bzip2,
@@ -23,7 +23,7 @@ pub(super) fn uncompressed_name(name: &str) -> &str {
     suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
 }
 
-impl Compression {
+impl Codec {
     /// The compression whose signature these first bytes are.
     pub fn of(first: &[u8]) -> Option<Self> {
         match first {
@@ -61,7 +61,7 @@ impl Compression {
     }
 }
 
-/// Tells a decompressor's complaints, which no retry mends, from those of the disk.
+/// Tells a decompressor's complaints, which no retry fixes, from those of the disk.
 pub(super) struct Damage<R>(pub &'static str, pub R);
 
 impl<R: Read> Read for Damage<R> {

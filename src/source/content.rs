@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use super::compression::{Compression, uncompressed_name};
+use super::compression::{Codec, uncompressed_name};
 use crate::decode::{InputFormat, InputOptions};
 
 pub(super) type Reader = Box<dyn Read + Send>;
@@ -14,7 +14,7 @@ pub(super) type Reader = Box<dyn Read + Send>;
 const PIECE_BYTES: usize = 256 << 10;
 
 /// What a file holds, ready to read.
-pub(super) struct Content {
+pub(super) struct OpenedInput {
     pub reader: Reader,
     pub is_compressed: bool,
     /// Whether these are the file's own bytes.
@@ -68,7 +68,7 @@ fn skip_zeros(reader: Reader) -> io::Result<(u64, Reader)> {
     }
 }
 
-impl Content {
+impl OpenedInput {
     /// Looks at the first bytes for a compression's signature and a byte order mark.
     pub fn open(raw: Reader, encoding: Option<&'static Encoding>) -> io::Result<Self> {
         let (mut first, mut reader) = peek(raw, 8)?;
@@ -77,7 +77,7 @@ impl Content {
             (hole, reader) = skip_zeros(reader)?;
             (first, reader) = peek(reader, 8)?;
         }
-        let compression = Compression::of(&first);
+        let compression = Codec::of(&first);
         if let Some(compression) = compression {
             (first, reader) = peek(compression.decompress(reader)?, 8)?;
         }

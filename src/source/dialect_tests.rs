@@ -18,7 +18,7 @@ enum Quoting {
 }
 
 #[derive(Debug)]
-struct Dialect {
+struct RandomDialect {
     delimiter: char,
     quoting: Quoting,
     has_decimal_comma: bool,
@@ -26,9 +26,9 @@ struct Dialect {
 }
 
 /// A value as it is written before any quoting, and its number if it has a fraction.
-type Cell = (String, Option<f64>);
+type Sample = (String, Option<f64>);
 
-impl Dialect {
+impl RandomDialect {
     fn random(rng: &mut Rng) -> Self {
         let delimiter = rng.choice([',', ';', '\t', '|', '\u{1}']).unwrap();
         let all = [Quoting::Doubled, Quoting::DoubledAlways, Quoting::Backslash, Quoting::None];
@@ -41,7 +41,7 @@ impl Dialect {
         }
     }
 
-    fn number(&self, rng: &mut Rng, scale: usize) -> Cell {
+    fn number(&self, rng: &mut Rng, scale: usize) -> Sample {
         let (whole, fraction) = (rng.u32(1..5000) >> rng.u32(..4), rng.u32(..1000));
         let fraction = &format!("{fraction:03}")[..scale];
         let (mark, separator) = if self.has_decimal_comma { (',', '.') } else { ('.', ',') };
@@ -52,7 +52,7 @@ impl Dialect {
         (format!("{digits}{mark}{fraction}"), format!("{whole}.{fraction}").parse().ok())
     }
 
-    fn text(&self, rng: &mut Rng, awkward: &[&str]) -> Cell {
+    fn text(&self, rng: &mut Rng, awkward: &[&str]) -> Sample {
         let mut pieces = vec!["word"];
         pieces.extend((0..rng.usize(..3)).filter_map(|_| rng.choice(awkward)));
         rng.shuffle(&mut pieces);
@@ -67,8 +67,8 @@ impl Dialect {
         (text, None)
     }
 
-    fn line(&self, cells: &[Cell]) -> String {
-        let field = |(text, _): &Cell| match self.quoting {
+    fn line(&self, cells: &[Sample]) -> String {
+        let field = |(text, _): &Sample| match self.quoting {
             Quoting::None => text.clone(),
             Quoting::Doubled | Quoting::Backslash
                 if !text.contains(['"', '\n', self.delimiter]) =>
@@ -90,7 +90,7 @@ fn csv_in_any_dialect_gives_the_right_rows_or_an_error() {
     let mut wrong = Vec::new();
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
-        let dialect = Dialect::random(rng);
+        let dialect = RandomDialect::random(rng);
         let awkward = [",", ";", "\t", "|", "\"", "\\", "\n", " x", "é"];
         let awkward: Vec<_> = awkward.into_iter().filter(|_| rng.u8(..3) == 0).collect();
         let kinds: Vec<_> = (0..rng.usize(1..5)).map(|_| rng.usize(..7)).collect();

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const LOOK_AHEAD_BYTES: usize = 16 << 20;
 
 /// What one call of [`Framer::cut`] took from the file.
-pub(super) struct Cut {
+pub(super) struct Framed {
     /// Its bytes in the block's buffer, with any header.
     pub bytes: Range<usize>,
     /// Where its rows start.
@@ -28,7 +28,7 @@ pub(super) struct Cut {
 }
 
 /// The whole records at the start of what has been read.
-struct Found {
+struct WholeRecords {
     /// Absent if there is too little to tell, or the file is blank.
     layout: Option<Arc<Layout>>,
     /// Where they start and end.
@@ -89,11 +89,11 @@ impl Framer {
         layout: Option<&Arc<Layout>>,
         wanted: usize,
         sniffer: &mut Sniffer,
-    ) -> Result<Option<Cut>> {
+    ) -> Result<Option<Framed>> {
         let start = block.buffer.len();
         block.buffer.extend(&self.rest);
         self.rest.clear();
-        let Found { layout: found, rows, mut lines, reach, has_looked_ahead } =
+        let WholeRecords { layout: found, rows, mut lines, reach, has_looked_ahead } =
             self.find_records(block, start, wanted, sniffer)?;
         let bytes = &block.buffer.bytes()[start..];
         let (mut end, mut load) = (rows.end, 0.0);
@@ -146,7 +146,7 @@ impl Framer {
             .with_help("the file is cut short; copy or make it again"));
         }
         block.buffer.truncate(start + end);
-        Ok(Some(Cut { bytes: start..start + end, rows: start + rows.start, is_drained, load }))
+        Ok(Some(Framed { bytes: start..start + end, rows: start + rows.start, is_drained, load }))
     }
 
     /// Reads on until the buffer, from `start`, has whole records that read in only one way.
@@ -156,7 +156,7 @@ impl Framer {
         start: usize,
         mut wanted: usize,
         sniffer: &mut Sniffer,
-    ) -> Result<Found> {
+    ) -> Result<WholeRecords> {
         let mut has_looked_ahead = false;
         loop {
             let is_drained = self.fill(block, start + wanted)?;
@@ -175,15 +175,20 @@ impl Framer {
                 }
             };
             let blank = if is_all { bytes.len() } else { 0 };
-            let mut found =
-                Found { layout: None, rows: blank..blank, lines: 0, reach, has_looked_ahead };
+            let mut found = WholeRecords {
+                layout: None,
+                rows: blank..blank,
+                lines: 0,
+                reach,
+                has_looked_ahead,
+            };
             if let Some((mut layout, head)) = head {
                 match layout.settle(&bytes[head..], reach, &sniffer.options)? {
                     Settled::Unchanged => {}
                     Settled::Changed(settled, notice) => {
-                        notice
-                            .into_iter()
-                            .for_each(|n| sniffer.notices.give_about(Some(&self.origin), n));
+                        if let Some(notice) = notice {
+                            sniffer.notices.give_about(Some(&self.origin), notice);
+                        }
                         layout = settled.into();
                     }
                     Settled::Doubtful { .. } if reach == Reach::More => {

@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::RecordBatch;
 
 use super::framer::Framer;
-use super::piece::Part;
+use super::raw_chunk::Part;
 use super::sniffer::Sniffer;
 use crate::Result;
-use crate::decode::{BadRow, Block, Decoder, InputFormat, InputOptions, OptionalChar, Table};
+use crate::decode::{BadRow, Block, Decoder, InputFormat, InputOptions, InputSchema, OptionalChar};
 
 /// Cuts a file into blocks of about `size` bytes.
 pub(super) fn cut(
@@ -29,8 +29,8 @@ pub(super) fn cut(
     Ok(parts)
 }
 
-pub(super) fn learn(parts: &[Part], options: &InputOptions) -> Result<Arc<Table>> {
-    let mut table = Table::new(options, None)?;
+pub(super) fn learn(parts: &[Part], options: &InputOptions) -> Result<Arc<InputSchema>> {
+    let mut table = InputSchema::new(options, None)?;
     for part in parts {
         table.observe(&part.layout, &part.block)?;
     }
@@ -38,7 +38,7 @@ pub(super) fn learn(parts: &[Part], options: &InputOptions) -> Result<Arc<Table>
     Ok(table.into())
 }
 
-pub(super) fn decode(parts: &[Part], table: &Arc<Table>) -> (RecordBatch, Vec<BadRow>) {
+pub(super) fn decode(parts: &[Part], table: &Arc<InputSchema>) -> (RecordBatch, Vec<BadRow>) {
     let (all, mut batches, mut bad_rows) = (Vec::from_iter(0..table.len()), Vec::new(), Vec::new());
     for Part { block, layout } in parts {
         let decoder = Decoder::new(table.clone(), layout.clone());
@@ -81,7 +81,7 @@ pub(crate) fn read(format: InputFormat, bytes: &[u8]) {
     else {
         return;
     };
-    Table::new(&options, Some(&table.save())).expect("saved columns can be read");
+    InputSchema::new(&options, Some(&table.save())).expect("saved columns can be read");
     let [one, other] = [&whole, &pieces].map(|parts| {
         let (batch, bad_rows) = decode(parts, &table);
         (batch, Vec::from_iter(bad_rows.into_iter().map(|row| (row.place.line, row.place.raw))))

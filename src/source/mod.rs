@@ -1,9 +1,12 @@
 //! Replayable inputs and their positions.
 
 mod batches;
+mod builder;
 mod compression;
 mod content;
 mod contract;
+#[cfg(feature = "datafusion")]
+mod declared;
 #[cfg(test)]
 mod dialect_tests;
 mod files;
@@ -12,13 +15,16 @@ mod framer;
 pub(crate) mod fuzz;
 #[cfg(feature = "kafka")]
 pub mod kafka;
-mod piece;
+mod raw_chunk;
 mod rejects;
 mod sniffer;
 mod stdin;
 
 pub use batches::{BatchSender, BatchSource};
+pub use builder::FileSourceBuilder;
 pub use contract::{Backlog, Chunk, Next, Progress, Source};
+#[cfg(feature = "datafusion")]
+pub(crate) use declared::DeclaredReader;
 pub use files::FileSource;
 pub use rejects::reject_line;
 pub use stdin::StdinSource;

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::BadRow;
-use super::piece::Part;
+use super::raw_chunk::Part;
 use crate::decode::{Block, InputOptions, Layout};
 use crate::{Error, Result};
 
@@ -67,7 +67,7 @@ pub(super) fn rejected_rows(lines: &Block, options: &InputOptions) -> Result<Vec
             };
             let reject: Reject = serde_json::from_slice(line).map_err(|e| damaged(&e))?;
             let exact = reject.raw_base64.map(|text| BASE64_STANDARD.decode(text));
-            // If `raw` is no longer what those bytes look like, someone has mended it.
+            // If `raw` is no longer what those bytes look like, someone has fixed it.
             let exact = (exact.transpose().map_err(|e| damaged(&e))?)
                 .filter(|bytes| String::from_utf8_lossy(bytes) == reject.raw);
             let transcoded =

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::decode::{
-    Folders, Head, InputFormat, InputOptions, Layout, Notices, Shape, refuse_binary, sniff,
+    AtLine, Folders, Head, InputFormat, InputOptions, Layout, Notices, TableWidth, refuse_binary,
+    sniff,
 };
 use crate::{Error, Result};
 
@@ -12,13 +13,13 @@ pub(super) struct Sniffer {
     pub options: Arc<InputOptions>,
     pub notices: Arc<Notices>,
     /// The table that the records are for.
-    pub shape: Shape,
+    pub shape: TableWidth,
     last: Option<(Option<InputFormat>, Vec<u8>, Arc<Layout>)>,
 }
 
 impl Sniffer {
     pub fn new(options: Arc<InputOptions>, notices: Arc<Notices>) -> Self {
-        Self { options, notices, shape: Shape::default(), last: None }
+        Self { options, notices, shape: TableWidth::default(), last: None }
     }
 
     /// The layout of a file that starts with `bytes`, and the length of what comes before its first row.
@@ -35,11 +36,9 @@ impl Sniffer {
         {
             return Ok(Some((layout.clone(), head.len())));
         }
-        let place = |error: Error| {
-            let has_line = error.message().starts_with("line ");
-            let message =
-                format!("{origin}{} {}", if has_line { "" } else { ":" }, error.message());
-            error.help().into_iter().fold(Error::new(error.kind(), message), Error::with_help)
+        let place = |error: Error| match error.cause::<AtLine>() {
+            Some(&AtLine(line)) => error.context(format_args!("{origin} line {line}")),
+            None => error.context(origin),
         };
         if let Some(error) = refuse_binary(bytes).filter(|_| !self.options.is_own_part) {
             return Err(place(error));

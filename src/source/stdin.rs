@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
-use super::content::{Ahead, Content, Reader, format_of};
+use super::content::{Ahead, OpenedInput, Reader, format_of};
 use super::framer::Framer;
-use super::piece::{Columns, Part, Piece};
+use super::raw_chunk::{InputColumns, Part, RawChunk};
 use super::sniffer::Sniffer;
 use super::{InputFormat, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
@@ -29,9 +29,9 @@ pub struct StdinSource {
     unopened: Option<Reader>,
     framer: Option<Framer>,
     sniffer: Sniffer,
-    columns: Option<Columns>,
+    columns: Option<InputColumns>,
     /// Read, but not handed out.
-    waiting: VecDeque<Piece>,
+    waiting: VecDeque<RawChunk>,
     has_started: bool,
     bytes_read: u64,
 }
@@ -68,7 +68,7 @@ impl StdinSource {
         if format == Some(InputFormat::Parquet) {
             return Err(no_parquet);
         }
-        let open = move || match Content::open(raw, encoding)? {
+        let open = move || match OpenedInput::open(raw, encoding)? {
             content if content.is_parquet => Err(io::Error::other(no_parquet)),
             content => Ok(content.reader),
         };
@@ -84,9 +84,11 @@ impl StdinSource {
         let cut = framer.cut(&mut block, None, BLOCK_BYTES, &mut self.sniffer)?;
         self.bytes_read += block.buffer.len() as u64;
         if let Some(layout) = framer.layout.clone().filter(|_| block.buffer.len() > 0) {
-            self.waiting.push_back(Piece::Text(vec![Part { block, layout }]));
+            self.waiting.push_back(RawChunk::Text(vec![Part { block, layout }]));
         }
-        self.framer.take_if(|framer| framer.has_ended);
+        if framer.has_ended {
+            self.framer = None;
+        }
         Ok(cut.is_some_and(|cut| !cut.is_drained))
     }
 
@@ -109,7 +111,7 @@ impl StdinSource {
         Ok(())
     }
 
-    fn columns(&mut self) -> Result<&mut Columns> {
+    fn columns(&mut self) -> Result<&mut InputColumns> {
         self.columns.as_mut().ok_or_else(|| Error::bad_config("the source has not been opened"))
     }
 }
@@ -120,9 +122,9 @@ impl Source for StdinSource {
             self.start_reading(raw)?;
         }
         if !self.has_started {
-            let saved = saved.get(Columns::KEY).map(|bytes| &bytes[..]);
+            let saved = saved.get(InputColumns::KEY).map(|bytes| &bytes[..]);
             let Sniffer { options, notices, .. } = &self.sniffer;
-            self.columns = Some(Columns::new(options, saved, notices.clone())?);
+            self.columns = Some(InputColumns::new(options, saved, notices.clone())?);
             self.sample(Instant::now() + 5 * PAUSE)?;
         }
         Ok(self.columns()?.schema())
@@ -145,22 +147,22 @@ impl Source for StdinSource {
                 return Ok(Next::CaughtUp);
             }
         }
-        let Some(mut piece) = self.waiting.pop_front() else { return Ok(Next::Pending) };
-        if self.columns()?.admit(&piece)? {
-            self.waiting.push_front(piece);
+        let Some(mut raw_chunk) = self.waiting.pop_front() else { return Ok(Next::Pending) };
+        if self.columns()?.admit(&raw_chunk)? {
+            self.waiting.push_front(raw_chunk);
             return Ok(Next::Schema(self.columns()?.schema()));
         }
         self.has_started = true;
         self.sniffer.shape = self.columns()?.shape();
         // It may have been cut before the table was this wide.
-        if let Some(rest) = piece.split_off_excess(self.sniffer.shape) {
+        if let Some(rest) = raw_chunk.split_off_excess(self.sniffer.shape) {
             self.waiting.push_front(rest);
         }
-        Ok(self.columns()?.shaped_chunk(piece)?.map_or(Next::Pending, Next::Chunk))
+        Ok(self.columns()?.shaped_chunk(raw_chunk)?.map_or(Next::Pending, Next::Chunk))
     }
 
     fn position(&mut self) -> Result<State> {
-        Ok(State::from([(Columns::KEY.into(), self.columns()?.table.save())]))
+        Ok(State::from([(InputColumns::KEY.into(), self.columns()?.table.save())]))
     }
 
     fn is_replayable(&self) -> bool {
@@ -168,11 +170,11 @@ impl Source for StdinSource {
     }
 
     fn metadata_columns(&self) -> Vec<String> {
-        self.columns.iter().flat_map(Columns::metadata).collect()
+        self.columns.iter().flat_map(InputColumns::metadata).collect()
     }
 
     fn describe(&self) -> Vec<String> {
-        self.columns.iter().flat_map(Columns::describe).collect()
+        self.columns.iter().flat_map(InputColumns::describe).collect()
     }
 
     fn progress(&self) -> Progress {

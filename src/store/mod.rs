@@ -60,7 +60,7 @@ impl Store {
             Some(path) => local::open(path),
             None => {
                 let (objects, root) = connect(location, settings)?;
-                Ok(Self { url: without_password(location), ..Self::new(objects, root) })
+                Ok(Self::at(location, objects, root))
             }
         }
     }
@@ -69,6 +69,11 @@ impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, root: Path) -> Self {
         let (url, cloud) = (format!("{objects}/{root}"), Cloud::of(&*objects));
         Self { url, objects, cloud, root, local: None }
+    }
+
+    /// A directory in a store, which messages name by this URL.
+    pub(crate) fn at(url: &str, objects: Arc<dyn ObjectStore>, root: Path) -> Self {
+        Self { url: without_password(url), ..Self::new(objects, root) }
     }
 
     /// The store that holds the directory.
@@ -159,6 +164,13 @@ impl Store {
     pub(crate) async fn size(&self, name: &str) -> Result<Option<u64>> {
         let meta = self.objects.head(&self.path(name)?).await;
         self.found("read", name, meta.map(|meta| meta.size))
+    }
+
+    pub(crate) async fn get_range(&self, name: &str, range: std::ops::Range<u64>) -> Result<Bytes> {
+        self.objects
+            .get_range(&self.path(name)?, range)
+            .await
+            .map_err(|error| self.failed("read", name, error))
     }
 
     /// Creates a whole, durable file, or returns false because the name is taken.
@@ -324,7 +336,9 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     for failures in 1..tries {
         match action().await {
-            Err(error) if error.is_passing() => tracing::warn!("{}; trying again", error.message()),
+            Err(error) if error.is_transient() => {
+                tracing::warn!("{}; trying again", error.message())
+            }
             done => return done,
         }
         tokio::time::sleep(Duration::from_millis(50 << failures.min(8))).await;
@@ -366,4 +380,13 @@ pub(crate) fn split(name: &str) -> (&str, &str) {
 /// The directories above a name, from the nearest to `""`.
 fn ancestors(name: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(split(name).0), |name| (!name.is_empty()).then(|| split(name).0))
+}
+
+/// A path or a URL as text, in which checkpoints and messages name it.
+pub(crate) fn location_text(location: &LocalPath) -> Result<String> {
+    let refusal = || {
+        Error::bad_config(format!("the path {location:?} is not UTF-8"))
+            .with_help("rename it, or give a link to it")
+    };
+    location.to_str().map(String::from).ok_or_else(refusal)
 }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::write_behind::{Growing, WriteBehind};
 use super::{Store, local};
 use crate::Result;
-use crate::memory::{Extent, Gauge, Share, Spill};
+use crate::memory::{Extent, Gauge, Reservation, Spill};
 
 /// Local files that may be open while they grow. The others wait in memory or in the spill file.
 const MAX_HANDLES: usize = 64;
@@ -50,8 +50,8 @@ impl UploadBudget {
 }
 
 #[derive(Debug)]
-enum Waiting {
-    Memory { bytes: Bytes, _share: Share },
+enum UploadQueue {
+    Memory { bytes: Bytes, _share: Reservation },
     Spilled(Extent),
 }
 
@@ -62,8 +62,8 @@ pub(crate) struct Upload {
     name: String,
     budget: Arc<UploadBudget>,
     spill: Arc<Spill>,
-    file: Option<(Arc<Growing>, Share)>,
-    waiting: Vec<Waiting>,
+    file: Option<(Arc<Growing>, Reservation)>,
+    waiting: Vec<UploadQueue>,
     len: u64,
     flushed: u64,
 }
@@ -88,13 +88,13 @@ impl Upload {
         }
         let share = self.budget.waiting.add_within(bytes.len(), self.budget.max_waiting);
         self.waiting.push(match share {
-            Some(share) => Waiting::Memory { bytes, _share: share },
-            None => Waiting::Spilled(self.spill.write(&bytes)?),
+            Some(share) => UploadQueue::Memory { bytes, _share: share },
+            None => UploadQueue::Spilled(self.spill.write(&bytes)?),
         });
         Ok(())
     }
 
-    fn open(&mut self, handle: Share) -> Result<()> {
+    fn open(&mut self, handle: Reservation) -> Result<()> {
         let Some(root) = &self.store.local else { return Ok(()) };
         let turn = self.budget.creating.lock();
         let file = local::create(&root.join(&self.name)).map(Growing::new);
@@ -120,10 +120,10 @@ impl Upload {
         Ok(())
     }
 
-    fn bytes(&self, waiting: &Waiting) -> Result<Bytes> {
+    fn bytes(&self, waiting: &UploadQueue) -> Result<Bytes> {
         match waiting {
-            Waiting::Memory { bytes, .. } => Ok(bytes.clone()),
-            Waiting::Spilled(extent) => self.spill.read(*extent),
+            UploadQueue::Memory { bytes, .. } => Ok(bytes.clone()),
+            UploadQueue::Spilled(extent) => self.spill.read(*extent),
         }
     }
 
@@ -145,7 +145,7 @@ impl Upload {
         let (store, name, budget) = (self.store.clone(), self.name.clone(), self.budget.clone());
         let kib = (self.len >> 10).min(budget.max_sending_kib.into()) as u32;
         let _room = budget.sending.acquire_many(kib).await;
-        let spilled = self.waiting.iter().any(|waiting| matches!(waiting, Waiting::Spilled(_)));
+        let spilled = self.waiting.iter().any(|waiting| matches!(waiting, UploadQueue::Spilled(_)));
         let read = move || self.waiting.iter().map(|w| self.bytes(w)).collect::<Result<_>>();
         let content: object_store::PutPayload =
             if spilled { tokio::task::spawn_blocking(read).await?? } else { read()? };

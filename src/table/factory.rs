@@ -1,6 +1,7 @@
 //! `CREATE EXTERNAL TABLE ... STORED AS PARTWISE`, and `STORED AS PARTWISE_INPUT`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -9,9 +10,8 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion::prelude::SessionContext;
 
-use super::write::Pace;
 use super::{SinkTable, SourceTable};
-use crate::options::{Setting, from_pairs};
+use crate::options::{DURATION, Options, Setting, from_pairs, optional, options, parsed, repeated};
 use crate::sink::{FileSink, SinkOptions};
 use crate::source::{InputOptions, open_inputs};
 use crate::{Error, Result};
@@ -51,27 +51,33 @@ impl TableProviderFactory for Factory {
     }
 }
 
-#[derive(clap::Args)]
-struct OutputTableOptions {
-    #[command(flatten)]
-    sink: SinkOptions,
-    #[command(flatten)]
-    pace: Pace,
-    #[arg(long)]
-    event_time: Option<String>,
+options! {
+    struct OutputTableOptions {
+        /// A column or SQL expression: the time for time partitions
+        event_time: Option<String> = optional(parsed("EXPR")),
+        /// How often an unbounded `INSERT` commits
+        checkpoint_interval: Option<Duration> = optional(DURATION),
+        /// How far out of order an unbounded input may be
+        max_delay: Option<Duration> = optional(DURATION),
+    }
+    nested {
+        sink: SinkOptions,
+    }
 }
 
-#[derive(clap::Args)]
-struct InputTableOptions {
-    #[command(flatten)]
-    input: InputOptions,
-    #[arg(long = "store-option")]
-    store_options: Vec<Setting>,
+options! {
+    struct InputTableOptions {
+        /// A setting for the object store
+        store_options: Vec<Setting> = repeated(parsed("KEY=VALUE")).named("store-option"),
+    }
+    nested {
+        input: InputOptions,
+    }
 }
 
 /// Reads `OPTIONS (...)`. A name can be given only once there, so a store's settings are each
 /// written `store.KEY 'VALUE'`.
-fn options<T: clap::Args>(statement: &CreateExternalTable) -> Result<T> {
+fn read_options<T: Options>(statement: &CreateExternalTable) -> Result<T> {
     from_pairs(statement.options.iter().map(|(name, value)| match name.strip_prefix("store.") {
         Some(key) => ("store-option", format!("{key}={value}")),
         // DataFusion puts this before every name that has no dot.
@@ -83,7 +89,8 @@ async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
     let [location] = &statement.locations[..] else {
         return Err(Error::bad_config("a partwise table has one LOCATION"));
     };
-    let OutputTableOptions { mut sink, pace, event_time } = options(statement)?;
+    let OutputTableOptions { mut sink, checkpoint_interval, max_delay, event_time } =
+        read_options(statement)?;
     if !statement.table_partition_cols.is_empty() {
         if !sink.partition_by.is_empty() {
             return Err(Error::bad_config("give PARTITIONED BY or partition_by, not both"));
@@ -95,7 +102,8 @@ async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
         columns if columns.fields().is_empty() => SinkTable::open(sink).await?,
         columns => SinkTable::new(sink, with_plain_text(columns))?,
     };
-    table.pace = pace;
+    table.cadence.interval = checkpoint_interval.unwrap_or(table.cadence.interval);
+    table.cadence.max_delay = max_delay.unwrap_or(table.cadence.max_delay);
     table.defaults.clone_from(&statement.column_defaults);
     Ok(event_time.into_iter().fold(table, SinkTable::with_event_time))
 }
@@ -115,7 +123,7 @@ async fn input_table(statement: &CreateExternalTable) -> Result<SourceTable> {
         return Err(Error::bad_config("a PARTWISE_INPUT table takes its columns from its files")
             .with_help("to set types, write OPTIONS (schema 'zip STRING, n BIGINT')"));
     }
-    let InputTableOptions { input, store_options } = options(statement)?;
+    let InputTableOptions { input, store_options } = read_options(statement)?;
     let locations = statement.locations.clone();
     SourceTable::new(move || open_inputs(locations.clone(), &input, &store_options, None)).await
 }

@@ -10,9 +10,9 @@ use crate::fit;
 use crate::format::{Compat, FileFormat};
 use crate::options::column_index;
 use crate::partition::TimeBuckets;
-use crate::sink::{SinkOptions, Table};
+use crate::sink::{SinkOptions, TableDefinition};
 
-fn all_columns(layout: &Table) -> impl Iterator<Item = &FieldRef> {
+fn all_columns(layout: &TableDefinition) -> impl Iterator<Item = &FieldRef> {
     layout.columns.fields().iter().chain(layout.partition_columns.fields())
 }
 
@@ -24,7 +24,7 @@ fn names(schema: &Schema) -> Vec<String> {
 ///
 /// Directories such as `dt=2027-01-02` become ordinary columns, unless the options say how to
 /// derive them from a time. Then an `INSERT` does not give them.
-pub(super) fn adopt(stored: &Table, options: &mut SinkOptions) -> SchemaRef {
+pub(super) fn adopt(stored: &TableDefinition, options: &mut SinkOptions) -> SchemaRef {
     let is_by_time = !matches!(options.partition_by_time, None | Some(TimeBuckets::None));
     if options.partition_by.is_empty() && !is_by_time {
         options.partition_by = names(&stored.partition_columns);
@@ -51,31 +51,31 @@ pub(super) fn adopt(stored: &Table, options: &mut SinkOptions) -> SchemaRef {
 }
 
 /// Makes new parts store timestamps as the earlier ones do.
-pub(super) fn adopt_encoding(stored: &Table, options: &mut SinkOptions) {
+pub(super) fn adopt_encoding(stored: &TableDefinition, options: &mut SinkOptions) {
     if stored.is_legacy_hive {
         options.format.compat = Some(Compat::LegacyHive);
     }
 }
 
 /// The zone of the times in directory names. Only where the output does not say do the options.
-pub(super) fn zone(stored: &Table, options: &SinkOptions) -> Tz {
+pub(super) fn zone(stored: &TableDefinition, options: &SinkOptions) -> Tz {
     stored.zone.as_ref().and_then(|zone| zone.parse().ok()).unwrap_or(options.time_zone)
 }
 
 /// The schema with each name in the letter case that the output has for it.
 ///
 /// SQL lowers an unquoted `Amount`, and readers would take `amount` for another column.
-pub(super) fn spelt_as_stored(schema: &Schema, stored: &Table) -> SchemaRef {
+pub(super) fn spelt_as_stored(schema: &Schema, stored: &TableDefinition) -> SchemaRef {
     let stored = Schema::new(all_columns(stored).cloned().collect::<Vec<_>>());
-    let respell = |field: &FieldRef| match column_index(&stored, field.name()) {
+    let rewrite = |field: &FieldRef| match column_index(&stored, field.name()) {
         Ok(index) => field.as_ref().clone().with_name(stored.field(index).name()),
         Err(_) => field.as_ref().clone(),
     };
-    Arc::new(Schema::new(schema.fields().iter().map(respell).collect::<Vec<_>>()))
+    Arc::new(Schema::new(schema.fields().iter().map(rewrite).collect::<Vec<_>>()))
 }
 
 /// The schema with its columns in the output's order, and new ones last. CSV is read by position.
-pub(super) fn in_stored_order(schema: &Schema, stored: &Table) -> SchemaRef {
+pub(super) fn in_stored_order(schema: &Schema, stored: &TableDefinition) -> SchemaRef {
     let mut fields = schema.fields().to_vec();
     fields.sort_by_key(|field| column_index(&stored.columns, field.name()).unwrap_or(usize::MAX));
     Arc::new(Schema::new(fields))

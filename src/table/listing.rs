@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
-use chrono::{DateTime, TimeZone};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use chrono_tz::Tz;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -15,9 +14,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
-use crate::fit::{self, Missing};
 use crate::options::column_index;
-use crate::partition::{NULL_VALUE, is_hidden, unescape};
+use crate::partition::{is_hidden, parse_value, unescape};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -25,7 +23,7 @@ const CONCURRENT_LISTINGS: usize = 32;
 
 /// A directory, and what its path says of each partition column. `None` is "nothing yet".
 #[derive(Clone)]
-struct Directory {
+struct ListedDirectory {
     path: Path,
     values: Vec<Option<ScalarValue>>,
 }
@@ -80,12 +78,14 @@ impl Listing {
         store: &Store,
         is_part: impl Fn(&str) -> bool,
     ) -> Result<Vec<PartitionedFile>> {
-        let root =
-            Directory { path: store.root().clone(), values: vec![None; self.keys.fields().len()] };
+        let root = ListedDirectory {
+            path: store.root().clone(),
+            values: vec![None; self.keys.fields().len()],
+        };
         let mut level = vec![root];
         let mut parts = Vec::new();
         while !level.is_empty() {
-            let list = |directory: Directory| async move {
+            let list = |directory: ListedDirectory| async move {
                 let found = store.objects().list_with_delimiter(Some(&directory.path)).await?;
                 Ok::<_, Error>((directory, found))
             };
@@ -110,7 +110,7 @@ impl Listing {
     }
 
     /// The directory at `path`, unless it is hidden or can hold no row of the answer.
-    fn enter(&self, parent: &Directory, path: Path) -> Result<Option<Directory>> {
+    fn enter(&self, parent: &ListedDirectory, path: Path) -> Result<Option<ListedDirectory>> {
         let name = path.filename().unwrap_or_default();
         if is_hidden(name) {
             return Ok(None);
@@ -119,39 +119,24 @@ impl Listing {
         if let Some((key, text)) = name.split_once('=')
             && let Ok(index) = column_index(&self.keys, &unescape(key))
         {
-            let value = self.parse(&unescape(text), index);
+            let value = self.parse(text, index);
             values[index] = Some(value.map_err(|e| e.context(format_args!("directory {path}")))?);
         }
-        let directory = Directory { path, values };
+        let directory = ListedDirectory { path, values };
         Ok(self.may_match(&directory)?.then_some(directory))
     }
 
     fn parse(&self, text: &str, key: usize) -> Result<ScalarValue> {
-        let wanted = self.keys.field(key).data_type();
-        let text: ArrayRef =
-            Arc::new(StringArray::from(vec![(text != NULL_VALUE).then_some(text)]));
-        if !matches!(wanted, DataType::Timestamp(..)) {
-            return Ok(ScalarValue::try_from_array(&fit::cast(&text, wanted)?, 0)?);
-        }
-        let mut time = fit::cast(&text, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
-        if self.is_instant[key] {
-            // Of a local time that comes twice, only the earlier is ever written.
-            let instant = |local| {
-                let local = DateTime::from_timestamp_micros(local)?.naive_utc();
-                Some(self.zone.from_local_datetime(&local).earliest()?.timestamp_micros())
-            };
-            let no_time = || Error::bad_input(format!("there is no such time in {}", self.zone));
-            let times = time.as_primitive::<TimestampMicrosecondType>();
-            time =
-                Arc::new(times.try_unary::<_, TimestampMicrosecondType, _>(|t| {
-                    instant(t).ok_or_else(no_time)
-                })?);
-        }
-        Ok(ScalarValue::try_from_array(&fit::array(&time, wanted, Missing::Refuse)?, 0)?)
+        let value = parse_value(
+            text,
+            self.keys.field(key).data_type(),
+            self.is_instant[key].then_some(self.zone),
+        )?;
+        Ok(ScalarValue::try_from_array(&value, 0)?)
     }
 
     /// The partition values of a part. Without its directory, a column would wrongly read as null.
-    fn values(&self, directory: &Directory, part: &Path) -> Result<Vec<ScalarValue>> {
+    fn values(&self, directory: &ListedDirectory, part: &Path) -> Result<Vec<ScalarValue>> {
         let Some(index) = directory.values.iter().position(Option::is_none) else {
             return self.values_or_nulls(directory);
         };
@@ -160,7 +145,7 @@ impl Listing {
             .with_help("the output is partitioned in more than one way; write it again in one"))
     }
 
-    fn values_or_nulls(&self, directory: &Directory) -> Result<Vec<ScalarValue>> {
+    fn values_or_nulls(&self, directory: &ListedDirectory) -> Result<Vec<ScalarValue>> {
         let value = |(value, key): (&Option<ScalarValue>, &Arc<Field>)| match value {
             Some(value) => Ok(value.clone()),
             None => Ok(ScalarValue::try_new_null(key.data_type())?),
@@ -168,7 +153,7 @@ impl Listing {
         directory.values.iter().zip(self.keys.fields()).map(value).collect()
     }
 
-    fn may_match(&self, directory: &Directory) -> Result<bool> {
+    fn may_match(&self, directory: &ListedDirectory) -> Result<bool> {
         if self.pruners.is_empty() || self.keys.fields().is_empty() {
             return Ok(true);
         }

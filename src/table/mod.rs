@@ -39,3 +39,5 @@ pub use provider::SinkTable;
 pub use script::run_sql;
 
 pub use crate::query::SourceTable;
+
+pub use crate::query::event_time;

@@ -13,24 +13,24 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 use super::layout;
-use super::scan::Scan;
+use super::scan::ScanRequest;
 use super::write::Insert;
 use crate::{Error, Result};
 
-type Plan = Arc<dyn ExecutionPlan>;
+type SharedPlan = Arc<dyn ExecutionPlan>;
 type WeakPlan = Weak<dyn ExecutionPlan>;
 
 /// A node of our own would say the same, but would keep DataFusion from pushing filters into scans.
-static SCANS: Mutex<Vec<(WeakPlan, Arc<Scan>)>> = Mutex::new(Vec::new());
+static SCANS: Mutex<Vec<(WeakPlan, Arc<ScanRequest>)>> = Mutex::new(Vec::new());
 
-pub(super) fn remember(plan: Plan, scan: Scan) -> Plan {
+pub(super) fn remember(plan: SharedPlan, scan: ScanRequest) -> SharedPlan {
     let mut scans = SCANS.lock();
     scans.retain(|(plan, _)| plan.strong_count() > 0);
     scans.push((Arc::downgrade(&plan), Arc::new(scan)));
     plan
 }
 
-fn scan_of(plan: &Plan) -> Option<Arc<Scan>> {
+fn scan_of(plan: &SharedPlan) -> Option<Arc<ScanRequest>> {
     let plan = Arc::downgrade(plan);
     SCANS.lock().iter().find(|(known, _)| known.ptr_eq(&plan)).map(|(_, scan)| scan.clone())
 }
@@ -38,9 +38,9 @@ fn scan_of(plan: &Plan) -> Option<Arc<Scan>> {
 /// Makes `input` read, and the `INSERT` delete, one snapshot of the output, if `input` reads that at all.
 pub(super) async fn pin_to_snapshot(
     state: &dyn Session,
-    input: Plan,
+    input: SharedPlan,
     Insert { sink, schema, .. }: &mut Insert,
-) -> Result<Plan> {
+) -> Result<SharedPlan> {
     let mut own = Vec::new();
     input.apply(|plan| {
         let scan = scan_of(plan).filter(|scan| scan.sink.is_same_output(sink));

@@ -5,26 +5,24 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, TableProviderFilterPushDown, TableType, ident,
-};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::insert::InsertExec;
-use super::scan::Scan;
-use super::write::{Insert, Pace};
+use super::scan::ScanRequest;
+use super::write::Insert;
 use super::{layout, own_scans};
 use crate::catalog::Storage;
 use crate::options::column_index;
-use crate::sink::{FileSink, Mode};
+use crate::query::event_time;
+use crate::sink::{Cadence, FileSink, Mode};
 use crate::{Error, Result};
 
 /// A [`FileSink`] as a table, for `SessionContext::register_table`.
@@ -37,7 +35,7 @@ pub struct SinkTable {
     sink: FileSink,
     schema: SchemaRef,
     event_time: Option<String>,
-    pub(super) pace: Pace,
+    pub(super) cadence: Cadence,
     pub(super) defaults: HashMap<String, Expr>,
 }
 
@@ -50,8 +48,8 @@ impl SinkTable {
         }
         // What cannot be stored is refused now, not at the first INSERT.
         sink.describe(&schema)?;
-        let pace = crate::options::defaults();
-        Ok(Self { sink, schema, event_time: None, pace, defaults: HashMap::new() })
+        let (event_time, cadence) = (sink.event_time.clone(), Cadence::default());
+        Ok(Self { sink, schema, event_time, cadence, defaults: HashMap::new() })
     }
 
     /// The table that the sink's output already holds: its stored columns, then those that name
@@ -78,7 +76,7 @@ impl SinkTable {
     /// How often an unbounded `INSERT` commits. The default is a minute.
     #[must_use]
     pub fn with_checkpoint_interval(mut self, interval: Duration) -> Self {
-        self.pace.checkpoint_interval = interval;
+        self.cadence.interval = interval;
         self
     }
 
@@ -86,7 +84,7 @@ impl SinkTable {
     /// complete. The default is a minute.
     #[must_use]
     pub fn with_max_delay(mut self, delay: Duration) -> Self {
-        self.pace.max_delay = delay;
+        self.cadence.max_delay = delay;
         self
     }
 
@@ -152,12 +150,7 @@ impl SinkTable {
         self.check_columns(&input.schema())?;
         let time = self.event_time.as_deref().filter(|_| sink.needs_time());
         let time = time.map(|text| plan_event_time(state, &declared, text)).transpose();
-        Ok(Insert {
-            event_time: time.map_err(|e| e.context("event_time"))?,
-            pace: self.pace,
-            sink,
-            schema,
-        })
+        Ok(Insert { event_time: time?, cadence: self.cadence, sink, schema })
     }
 }
 
@@ -167,19 +160,7 @@ fn plan_event_time(
     text: &str,
 ) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = DFSchema::try_from(columns.clone())?;
-    let time = match (column_index(columns, text), state.as_any().downcast_ref()) {
-        (Ok(index), _) => ident(columns.field(index).name()),
-        (Err(_), Some(state)) => SessionState::create_logical_expr(state, text, &schema)?,
-        (Err(error), None) => return Err(error),
-    };
-    let time = match time.get_type(&schema)? {
-        DataType::Timestamp(..) => time,
-        number if number.is_numeric() => {
-            return Err(Error::bad_config(format!("{text} is a number, not a time"))
-                .with_help("give its unit, like to_timestamp_millis(x)"));
-        }
-        _ => time.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None), &schema)?,
-    };
+    let time = event_time(text, &schema, state.as_any().downcast_ref())?;
     Ok(state.create_physical_expr(time, &schema)?)
 }
 
@@ -218,7 +199,7 @@ impl TableProvider for SinkTable {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let scan = Scan {
+        let scan = ScanRequest {
             sink: self.sink.clone(),
             schema: self.schema.clone(),
             projection: projection

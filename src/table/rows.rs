@@ -3,9 +3,8 @@
 //! DataFusion's CSV reader takes columns by position and `""` for null, so partwise's own reads the
 //! values, as text. They are then cast to the table's types, and nothing is guessed.
 
-use std::io::{Cursor, Read};
+use std::io::Read;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions, StringArray,
@@ -28,8 +27,7 @@ use tokio::runtime::Handle;
 
 use super::scan::Parts;
 use crate::catalog::{Storage, TableLayout};
-use crate::checkpoint::State;
-use crate::source::{InputFormat, InputOptions, Next, Source, StdinSource};
+use crate::source::{DeclaredReader, InputFormat, InputOptions};
 use crate::{Error, Result};
 
 pub(super) fn scan(parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {
@@ -38,13 +36,11 @@ pub(super) fn scan(parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {
     let reader = Arc::new(PartReader {
         objects: sink.store().objects().clone(),
         options: input_options(&stored, &sink.options().format.csv.encoding)?,
-        named_columns: matches!(stored.storage, Storage::Json | Storage::Csv { header: true, .. })
-            .then(|| stored.columns.clone()),
         stored_columns: columns.file_schema().fields().len(),
         projection,
         schema: schema.clone(),
     });
-    let partition = |parts| Arc::new(Partition { reader: reader.clone(), parts }) as _;
+    let partition = |parts| Arc::new(PartScan { reader: reader.clone(), parts }) as _;
     let partitions = groups.into_iter().map(partition).collect();
     Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
 }
@@ -53,7 +49,8 @@ pub(super) fn scan(parts: Parts) -> Result<Arc<dyn ExecutionPlan>> {
 fn input_options(stored: &TableLayout, encoding: &str) -> Result<InputOptions> {
     let mut options: InputOptions =
         crate::options::from_pairs([("encoding", encoding.trim_end_matches("-bom"))])?;
-    let declare = |field: &FieldRef| format!("\"{}\" STRING", field.name().replace('"', "\"\""));
+    let declare =
+        |field: &FieldRef| format!("{} STRING", crate::sql_type::identifier(field.name()));
     let columns: Vec<_> = stored.columns.fields().iter().map(declare).collect();
     options.schema = Some(columns.join(", "));
     options.input_format = Some(match &stored.storage {
@@ -74,12 +71,12 @@ fn input_options(stored: &TableLayout, encoding: &str) -> Result<InputOptions> {
 }
 
 #[derive(Debug)]
-struct Partition {
+struct PartScan {
     reader: Arc<PartReader>,
     parts: FileGroup,
 }
 
-impl PartitionStream for Partition {
+impl PartitionStream for PartScan {
     fn schema(&self) -> &SchemaRef {
         &self.reader.schema
     }
@@ -88,9 +85,8 @@ impl PartitionStream for Partition {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema().clone(), 2);
         let (reader, parts, sender) = (self.reader.clone(), self.parts.clone(), stream.tx());
         stream.spawn_blocking(move || {
-            let start = reader.start()?;
             for part in parts.iter().take_while(|_| !sender.is_closed()) {
-                reader.read(part, &start, |batch| sender.blocking_send(Ok(batch)).is_ok())?;
+                reader.read(part, |batch| sender.blocking_send(Ok(batch)).is_ok())?;
             }
             Ok(())
         });
@@ -102,8 +98,6 @@ impl PartitionStream for Partition {
 struct PartReader {
     objects: Arc<dyn ObjectStore>,
     options: InputOptions,
-    /// All stored columns, where the parts name theirs.
-    named_columns: Option<SchemaRef>,
     /// Indices below this are of stored columns, and the others of a part's partition values.
     stored_columns: usize,
     projection: Vec<usize>,
@@ -111,51 +105,19 @@ struct PartReader {
 }
 
 impl PartReader {
-    /// The position of a source that has already met every column, in a row made up for it. A new
-    /// source would refuse a part that is older than one of them.
-    fn start(&self) -> Result<State> {
-        let Some(columns) = &self.named_columns else { return Ok(State::new()) };
-        let row = columns.fields().iter().map(|field| (field.name(), "text"));
-        let line = format!("{}\n", serde_json::Value::from_iter(row));
-        let mut options = InputOptions::default();
-        options.schema.clone_from(&self.options.schema);
-        let mut source = StdinSource::with_reader("columns.jsonl", Cursor::new(line), options);
-        source.open(&State::new())?;
-        while !matches!(source.poll(Duration::from_millis(100))?, Next::End) {}
-        source.position()
-    }
-
     /// Gives the part's rows to `send`, until that returns false.
-    fn read(
-        &self,
-        part: &PartitionedFile,
-        start: &State,
-        send: impl Fn(RecordBatch) -> bool,
-    ) -> Result<()> {
+    fn read(&self, part: &PartitionedFile, send: impl Fn(RecordBatch) -> bool) -> Result<()> {
         let (runtime, path) = (Handle::current(), &part.object_meta.location);
         let chunks = runtime.block_on(self.objects.get(path))?.into_stream();
-        let bytes = Download { runtime, chunks, rest: Bytes::new() };
-        let mut source = StdinSource::with_reader(path.as_ref(), bytes, self.options.clone());
-        let mut columns = source.open(start)?;
-        loop {
-            match source.poll(Duration::from_millis(100))? {
-                Next::Chunk(chunk) => {
-                    let is_wanted =
-                        |index: &usize| self.schema.index_of(columns.field(*index).name()).is_ok();
-                    let wanted: Vec<_> = (0..columns.fields().len()).filter(is_wanted).collect();
-                    let text = chunk.decode(&wanted)?;
-                    if let Some(row) = text.bad_rows.into_iter().next() {
-                        return Err(row.into_error());
-                    }
-                    if !send(self.convert(&text.batch, part).map_err(|e| e.context(path))?) {
-                        return Ok(());
-                    }
-                }
-                Next::Schema(wider) => columns = wider,
-                Next::Pending | Next::CaughtUp => {}
-                Next::Stop | Next::End => return Ok(()),
+        let bytes = BlockingStream { runtime, chunks, rest: Bytes::new() };
+        let is_wanted = |name: &str| self.schema.index_of(name).is_ok();
+        let mut reader = DeclaredReader::new(path.as_ref(), bytes, &self.options, is_wanted)?;
+        while let Some(text) = reader.read()? {
+            if !send(self.convert(&text, part).map_err(|e| e.context(path))?) {
+                break;
             }
         }
+        Ok(())
     }
 
     fn convert(&self, text: &RecordBatch, part: &PartitionedFile) -> Result<RecordBatch> {
@@ -215,13 +177,13 @@ fn parse_json(text: &StringArray, kind: &DataType) -> Result<ArrayRef> {
 }
 
 /// An object's bytes, for a thread that may block.
-struct Download {
+struct BlockingStream {
     runtime: Handle,
     chunks: BoxStream<'static, object_store::Result<Bytes>>,
     rest: Bytes,
 }
 
-impl Read for Download {
+impl Read for BlockingStream {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         while self.rest.is_empty() {
             match self.runtime.block_on(self.chunks.try_next())? {

@@ -24,7 +24,7 @@ use super::{layout, rows};
 use crate::Result;
 use crate::catalog::{Storage, TableLayout};
 use crate::fit::{self, Missing};
-use crate::sink::{FileSink, FileSnapshot, Table, is_part_name, lost_race};
+use crate::sink::{FileSink, FileSnapshot, TableDefinition, is_part_name, lost_race};
 use crate::store::split;
 
 /// The parts that a query reads, and what it wants of them.
@@ -39,14 +39,14 @@ pub(super) struct Parts<'a> {
 }
 
 /// What a query asks of a table.
-pub(super) struct Scan {
+pub(super) struct ScanRequest {
     pub sink: FileSink,
     pub schema: SchemaRef,
     pub projection: Vec<usize>,
     pub filters: Vec<Expr>,
 }
 
-impl Scan {
+impl ScanRequest {
     /// Plans a read of the parts that are there now, or of those of them that are in the snapshot.
     pub async fn plan(
         &self,
@@ -76,13 +76,13 @@ impl Scan {
     async fn plan_parts(
         &self,
         state: &dyn Session,
-        stored: Table,
+        stored: TableDefinition,
         is_live: impl Fn(&str) -> bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { sink, schema, projection, filters } = self;
-        let spelt = layout::spelt_as_stored(schema, &stored);
+        let ascii = layout::spelt_as_stored(schema, &stored);
         let is_key =
-            |index: &usize| stored.partition_columns.index_of(spelt.field(*index).name()).is_ok();
+            |index: &usize| stored.partition_columns.index_of(ascii.field(*index).name()).is_ok();
         let (keys, in_files): (Vec<usize>, Vec<usize>) =
             (0..schema.fields().len()).partition(is_key);
 
@@ -106,11 +106,11 @@ impl Scan {
 
         // A scan has the files' columns first, and then the directories'.
         let in_files: Fields =
-            in_files.iter().map(|index| as_read(&spelt.fields()[*index], &stored)).collect();
+            in_files.iter().map(|index| as_read(&ascii.fields()[*index], &stored)).collect();
         let columns = TableSchemaBuilder::new(Schema::new(in_files).into())
-            .with_table_partition_cols(spelt.project(&keys)?.fields)
+            .with_table_partition_cols(ascii.project(&keys)?.fields)
             .build();
-        let place = |index: &usize| columns.table_schema().index_of(spelt.field(*index).name());
+        let place = |index: &usize| columns.table_schema().index_of(ascii.field(*index).name());
         let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
         let stored = stored.layout(sink.store().url());
         let parts = Parts { sink, stored, columns, projection: places, groups };
@@ -128,7 +128,7 @@ impl Scan {
 
 /// A declared column as it is read from Parquet. DataFusion would round the values to the declared
 /// type, so where that can change one, they are read as they are stored.
-fn as_read(declared: &FieldRef, stored: &Table) -> FieldRef {
+fn as_read(declared: &FieldRef, stored: &TableDefinition) -> FieldRef {
     match stored.columns.field_with_name(declared.name()) {
         Ok(field)
             if stored.storage == Storage::Parquet

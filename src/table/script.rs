@@ -1,21 +1,18 @@
 //! `partwise sql`: runs statements in turn and prints their results.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 
-use arrow::array::RecordBatch;
-use arrow::util::pretty::pretty_format_batches_with_schema;
+use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{DFParser, Statement};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
-use crate::format::Printer;
+use crate::format::FormatOptions;
+use crate::print::Printer;
 use crate::sink::SinkOptions;
 use crate::{Error, Result, query};
-
-/// A table is laid out once all its rows are known, so a long result comes as several.
-const ROWS_PER_TABLE: usize = 10_000;
 
 /// Runs statements that are separated by `;`, in a new session that has partwise's tables.
 ///
@@ -47,8 +44,7 @@ async fn run_all(statements: &str, out: &mut (dyn Write + Send), as_table: bool)
         let outcome = async {
             match execute(&context, statement).await? {
                 rows if rows.schema().fields().is_empty() => Ok(()),
-                rows if as_table => print_tables(rows, out).await,
-                rows => print_csv(rows, out).await,
+                rows => print(rows, out, as_table).await,
             }
         };
         outcome.await.map_err(with_way_out).map_err(|error| match count {
@@ -60,11 +56,11 @@ async fn run_all(statements: &str, out: &mut (dyn Write + Send), as_table: bool)
 }
 
 fn with_way_out(error: Error) -> Error {
-    match error.message().contains("HashJoinInput") {
-        true => {
-            error.with_help("SET datafusion.optimizer.prefer_hash_join = false lets a join spill")
-        }
-        false => error,
+    match error.cause::<DataFusionError>().map(DataFusionError::find_root) {
+        Some(DataFusionError::ResourcesExhausted(_)) => error.with_help(
+            "if the query has a join, SET datafusion.optimizer.prefer_hash_join = false lets it spill",
+        ),
+        _ => error,
     }
 }
 
@@ -76,46 +72,19 @@ async fn execute(
     Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
 }
 
-async fn print_csv(
+async fn print(
     mut rows: SendableRecordBatchStream,
     out: &mut (dyn Write + Send),
+    as_table: bool,
 ) -> Result<()> {
-    let printer = Printer::new(&SinkOptions::default().format, &rows.schema())?;
-    // A statement that fails at once prints no header.
-    let mut next = rows.try_next().await?;
-    print(out, &printer.header())?;
-    while let Some(batch) = next
-        && print(out, &printer.rows(&batch)?)?
+    let printer = Printer::new(out, FormatOptions::default(), as_table);
+    printer.set_schema(&rows.schema())?;
+    while !printer.is_closed()
+        && let Some(batch) = rows.try_next().await?
     {
-        next = rows.try_next().await?;
-    }
-    Ok(())
-}
-
-async fn print_tables(
-    mut rows: SendableRecordBatchStream,
-    out: &mut (dyn Write + Send),
-) -> Result<()> {
-    let schema = rows.schema();
-    let mut print_page = |page: &[RecordBatch]| -> Result<bool> {
-        let table = pretty_format_batches_with_schema(schema.clone(), page)?;
-        print(out, format!("{table}\n").as_bytes())
-    };
-    let mut page = Vec::new();
-    while let Some(batch) = rows.try_next().await? {
-        let is_full = page.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROWS_PER_TABLE;
-        if is_full && !print_page(&std::mem::take(&mut page))? {
-            return Ok(());
+        if let Some(formatted) = printer.prepare(&batch)? {
+            printer.show(formatted)?;
         }
-        page.push(batch);
     }
-    print_page(&page).map(drop)
-}
-
-/// Returns whether anyone still reads. A reader that has had enough, like `head`, is no error.
-fn print(out: &mut (dyn Write + Send), bytes: &[u8]) -> Result<bool> {
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        written => Ok(written.map(|()| true)?),
-    }
+    printer.finish()
 }

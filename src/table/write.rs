@@ -2,8 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::max;
@@ -13,25 +11,14 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
 
-use crate::checkpoint::State;
-use crate::clock::{Micros, micros};
+use crate::clock::Micros;
 use crate::fit::{self, Missing, cast};
 use crate::partition::TIME_COLUMN;
-use crate::sink::{Checkpoint, CheckpointKind, FileSink, Session, Writer};
-use crate::{Error, Result, options};
-
-/// The options that only an unbounded input needs.
-#[derive(clap::Args, Clone, Copy, Debug)]
-pub(super) struct Pace {
-    #[arg(long, value_parser = options::duration, default_value = "1m")]
-    pub checkpoint_interval: Duration,
-    #[arg(long, value_parser = options::duration, default_value = "1m")]
-    pub max_delay: Duration,
-}
+use crate::sink::{Cadence, CheckpointKind, FileSink, Ingest};
+use crate::{Error, Result};
 
 /// A planned `INSERT`, without its input.
 pub(super) struct Insert {
@@ -39,7 +26,7 @@ pub(super) struct Insert {
     pub schema: SchemaRef,
     /// Over the columns of `schema`.
     pub event_time: Option<Arc<dyn PhysicalExpr>>,
-    pub pace: Pace,
+    pub cadence: Cadence,
 }
 
 impl fmt::Debug for Insert {
@@ -63,11 +50,9 @@ impl Insert {
         let streams = partitions.map(|partition| input.execute(partition, context.clone()));
         let streams = streams.collect::<Result<Vec<_>, _>>()?;
         let (_held_until_dropped, wanted) = watch::channel(());
-        let run = Run {
+        let run = InsertExecution {
             is_unbounded: input.boundedness().is_unbounded(),
             started: self.sink.clock().now(),
-            latest: AtomicI64::new(Micros::MIN),
-            filled: Notify::new(),
             insert: self,
             wanted,
             metrics,
@@ -76,46 +61,37 @@ impl Insert {
     }
 }
 
-/// How the input ended, while the session was still fit to take a checkpoint.
-enum Ending {
-    Complete,
-    /// It failed, or the query was dropped.
-    Broken(Error),
-}
-
 /// What the tasks of one execution share.
-struct Run {
+struct InsertExecution {
     insert: Arc<Insert>,
     is_unbounded: bool,
     started: Micros,
-    /// The greatest event time so far.
-    latest: AtomicI64,
-    /// Says that a part has reached its size.
-    filled: Notify,
     /// Closes when the query is dropped.
     wanted: watch::Receiver<()>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl Run {
+impl InsertExecution {
     async fn complete(self: Arc<Self>, streams: Vec<SendableRecordBatchStream>) -> Result<u64> {
         let mut session = self.insert.sink.open_once(self.insert.schema.clone()).await?;
+        let cadence = self.is_unbounded.then_some(self.insert.cadence);
+        let ingest = Arc::new(Ingest::new(&self.insert.sink, &session, cadence));
         let (go_on, going_on) = watch::channel(());
         let mut feeders = JoinSet::new();
         for stream in streams {
-            feeders.spawn(self.clone().feed(stream, session.writer(), going_on.clone()));
+            feeders.spawn(self.clone().feed(stream, ingest.clone(), going_on.clone()));
         }
-        let ending = self.checkpoint_until_fed(&mut session, &mut feeders).await;
+        let fed = ingest.checkpoint_during(&mut session, self.until_fed(&mut feeders)).await;
         // No write may be under way when the files are closed or swept.
         drop(go_on);
         while feeders.join_next().await.is_some() {}
-        let outcome = match ending {
-            Ok(Ending::Complete) => self.checkpoint(&mut session, CheckpointKind::End).await,
+        let outcome = match fed {
+            Ok(Ok(())) => ingest.checkpoint(&mut session, CheckpointKind::End).await,
             // The input cannot be read again, so whatever it gave is kept.
-            Ok(Ending::Broken(error)) if self.is_unbounded => {
-                self.checkpoint(&mut session, CheckpointKind::Stop).await.and(Err(error))
+            Ok(Err(error)) if self.is_unbounded => {
+                ingest.checkpoint(&mut session, CheckpointKind::Stop).await.and(Err(error))
             }
-            Ok(Ending::Broken(error)) => Err(self.insert.sink.explain(error).await),
+            Ok(Err(error)) => Err(self.insert.sink.explain(error).await),
             Err(error) => Err(error),
         };
         if let Err(error) = outcome {
@@ -132,47 +108,19 @@ impl Run {
         Ok(summary.rows)
     }
 
-    async fn checkpoint_until_fed(
-        &self,
-        session: &mut Session,
-        feeders: &mut JoinSet<Result<()>>,
-    ) -> Result<Ending> {
-        let kind = if self.is_unbounded { CheckpointKind::Stream } else { CheckpointKind::Draft };
-        let interval = self.insert.pace.checkpoint_interval;
+    /// Waits until all of the input is written. It fails if the input does, or the query is dropped.
+    async fn until_fed(&self, feeders: &mut JoinSet<Result<()>>) -> Result<()> {
         let mut wanted = self.wanted.clone();
-        let mut last = Instant::now();
         loop {
-            let pause = interval.saturating_sub(last.elapsed()).max(Duration::from_millis(1));
             tokio::select! {
                 biased;
-                _ = wanted.changed() => {
-                    return Ok(Ending::Broken(Error::unavailable("the INSERT was cancelled")));
-                }
-                fed = feeders.join_next() => match fed.transpose()? {
-                    Some(Ok(())) => continue,
-                    Some(Err(error)) => return Ok(Ending::Broken(error)),
-                    None => return Ok(Ending::Complete),
+                _ = wanted.changed() => return Err(Error::unavailable("the INSERT was cancelled")),
+                fed = feeders.join_next() => match fed {
+                    Some(fed) => fed??,
+                    None => return Ok(()),
                 },
-                () = self.filled.notified() => if !session.writer().is_full() { continue },
-                () = sleep(pause), if self.is_unbounded => {}
             }
-            last = Instant::now();
-            self.checkpoint(session, kind).await?;
         }
-    }
-
-    async fn checkpoint(&self, session: &mut Session, kind: CheckpointKind) -> Result<()> {
-        let mut checkpoint = Checkpoint::new(kind, State::new());
-        checkpoint.watermark = self.watermark();
-        session.checkpoint(session.writer().cut(), checkpoint).await
-    }
-
-    /// It is read before the cut, so every row that raised it is in the checkpoint.
-    fn watermark(&self) -> Option<Micros> {
-        let delay = micros(self.insert.pace.max_delay);
-        // One row from the far future must not complete every partition.
-        let latest = self.latest.load(Ordering::Acquire).min(self.insert.sink.clock().now());
-        (latest > Micros::MIN).then(|| latest.saturating_sub(delay))
     }
 
     fn metric(&self) -> MetricBuilder<'_> {
@@ -183,19 +131,13 @@ impl Run {
     async fn feed(
         self: Arc<Self>,
         stream: SendableRecordBatchStream,
-        writer: Writer,
+        ingest: Arc<Ingest>,
         mut going_on: watch::Receiver<()>,
     ) -> Result<()> {
         let mut batches = std::pin::pin!(stream.take_until(going_on.changed()));
         while let Some(batch) = batches.try_next().await? {
             let (batch, latest) = self.conform(&batch)?;
-            writer.write(batch).await?;
-            self.latest.fetch_max(latest.unwrap_or(Micros::MIN), Ordering::Release);
-            if writer.is_full() {
-                self.filled.notify_one();
-            }
-            // An input that is always ready must not keep this thread from the other tasks.
-            tokio::task::coop::consume_budget().await;
+            ingest.write(batch, latest).await?;
         }
         Ok(())
     }

@@ -143,7 +143,8 @@ fn held_row_parts_are_merged_and_published() {
         let flags = ["--format", "csv", "--partition-by", "k"];
         let rows = resume_events(&format!("{format}/held-rows"), &flags);
         let values: Vec<_> = rows.iter().filter_map(|row| row.rsplit(',').next()).collect();
-        assert_eq!(values, ["1", "2", "10", "100", "v", "4", "20", "v"]);
+        // These files have an earlier hash of their columns, so new rows start a part of their own.
+        assert_eq!(values, ["1", "2", "10", "100", "v", "v", "4", "20", "v"]);
     }
 }
 

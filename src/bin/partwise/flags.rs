@@ -29,7 +29,7 @@ pub struct Cli {
 pub enum Command {
     /// Run or resume a job
     #[command(after_help = EXAMPLES)]
-    Run(Box<Run>),
+    Run(Box<RunFlags>),
     /// Show an input's dialect, its columns and its first rows
     Schema(Box<Schema>),
     /// Run DataFusion SQL, with STORED AS PARTWISE tables
@@ -46,7 +46,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunFlags {
     /// A directory, a store's URL, one .csv, .jsonl, .txt or .parquet file, or - to print
     #[arg(short, long)]
     pub output: String,

@@ -19,6 +19,7 @@ use self::flags::{Cli, Command, Sql};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    Error::name_flags();
     let command = Cli::parse().command;
     progress::show_notices();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();

@@ -26,12 +26,13 @@ pub fn say(line: impl Display) {
 
 /// Prints what the library has to say. Other crates' logs are left out: they may hold secrets.
 pub fn show_notices() {
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Notices));
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(NoticeWriter));
 }
 
-struct Notices;
+struct NoticeWriter;
 
-impl<S: Subscriber> Layer<S> for Notices {
+impl<S: Subscriber> Layer<S> for NoticeWriter {
     fn enabled(&self, metadata: &tracing::Metadata<'_>, _: Context<'_, S>) -> bool {
         metadata.target().starts_with("partwise") && *metadata.level() <= Level::INFO
     }
@@ -58,11 +59,13 @@ pub async fn show(job: JobHandle, is_bounded: bool, uses_stdout: bool) -> Infall
     }
 }
 
-struct Shown;
+struct BarGuard;
 
-impl Drop for Shown {
+impl Drop for BarGuard {
     fn drop(&mut self) {
-        BAR.lock().take().iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = BAR.lock().take() {
+            bar.finish_and_clear();
+        }
     }
 }
 
@@ -76,7 +79,7 @@ async fn show_bar(job: JobHandle, is_bounded: bool) -> Infallible {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = ProgressBar::no_length().with_style(style);
     *BAR.lock() = Some(bar.clone());
-    let _shown = Shown;
+    let _shown = BarGuard;
     loop {
         let report = job.report();
         bar.set_length(report.bytes_total.unwrap_or(report.bytes_read));

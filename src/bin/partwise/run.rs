@@ -10,11 +10,11 @@ use partwise::sink::{FileSink, Mode};
 use partwise::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::flags::Run;
+use crate::flags::RunFlags;
 use crate::{print, progress};
 
 pub async fn run(
-    Run { output, dry_run, input, job: options, sink: sink_options }: Run,
+    RunFlags { output, dry_run, input, job: options, sink: sink_options }: RunFlags,
 ) -> Result<()> {
     let (is_kafka, is_printed) = (input.is_kafka(), output == "-");
     let (name, mode) = (sink_options.job.clone(), sink_options.mode);

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use partwise::Result;
 use partwise::arrow::array::RecordBatch;
-use partwise::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use partwise::arrow::datatypes::SchemaRef;
 use partwise::arrow::util::pretty::pretty_format_batches;
 use partwise::checkpoint::State;
 use partwise::metrics::counted;
 use partwise::source::{Next, Source};
+use partwise::{Result, sql_type};
 
 use crate::flags::Schema;
 use crate::{print, progress};
@@ -28,7 +28,11 @@ pub async fn schema(Schema { input, store_options }: Schema) -> Result<()> {
         let width =
             schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
         for field in schema.fields() {
-            print(format_args!("  {:width$}  {}", field.name(), sql_type(field.data_type())))?;
+            print(format_args!(
+                "  {:width$}  {}",
+                field.name(),
+                sql_type::name(field.data_type())
+            ))?;
         }
         match rows {
             Some(rows) => print(format_args!("\n{}", pretty_format_batches(&[rows])?)),
@@ -65,37 +69,5 @@ fn first_rows(source: &mut dyn Source) -> Result<(SchemaRef, Option<RecordBatch>
             _ => None,
         };
         return Ok((schema.project(&visible)?.into(), rows));
-    }
-}
-
-/// A type as `--schema` would name it.
-fn sql_type(data_type: &DataType) -> String {
-    use DataType::*;
-    match data_type {
-        Boolean => "BOOLEAN".into(),
-        Int8 => "TINYINT".into(),
-        Int16 => "SMALLINT".into(),
-        Int32 => "INT".into(),
-        Int64 => "BIGINT".into(),
-        Float32 => "FLOAT".into(),
-        Float64 => "DOUBLE".into(),
-        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
-            format!("DECIMAL({p},{s})")
-        }
-        Utf8 | LargeUtf8 | Utf8View => "STRING".into(),
-        Binary | LargeBinary | BinaryView => "BINARY".into(),
-        Date32 | Date64 => "DATE".into(),
-        Time32(_) | Time64(_) => "TIME".into(),
-        Timestamp(unit, zone) => {
-            let digits = if *unit == TimeUnit::Nanosecond { "(9)" } else { "" };
-            format!("TIMESTAMP{digits}{}", if zone.is_some() { " WITH TIME ZONE" } else { "" })
-        }
-        List(item) | LargeList(item) => format!("ARRAY<{}>", sql_type(item.data_type())),
-        Struct(fields) => {
-            let fields = fields.iter().map(|f| format!("{} {}", f.name(), sql_type(f.data_type())));
-            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
-        }
-        Dictionary(_, values) => sql_type(values),
-        other => other.to_string(),
     }
 }

@@ -6,9 +6,9 @@ use super::sample::{Row, SAMPLE_BYTES, header_index, is_date, is_typed, sample, 
 use super::{Certainty, Dialect, delimiter, directive, mark, open_quote, quoting};
 use crate::decode::schema::declared;
 use crate::decode::values::cells::{boolean, is_common_null};
-use crate::decode::values::number::Mark;
+use crate::decode::values::number::DecimalMark;
 use crate::decode::{
-    Head, InputOptions, Layout, MAX_COLUMNS, count_lines, not_utf8, text, too_many_columns,
+    AtLine, Head, InputOptions, Layout, MAX_COLUMNS, count_lines, not_utf8, text, too_many_columns,
 };
 use crate::{Error, Result};
 
@@ -61,8 +61,8 @@ fn set_delimiter(layout: &mut Layout, delimiter: u8, options: &InputOptions) -> 
         if options.quote.is_none() && matches!(delimiter, b'\t' | 1) {
             layout.quote_certainty = Certainty::Open;
         }
-        if layout.decimal_mark == Mark::Plain && delimiter != b',' {
-            layout.decimal_mark = Mark::Either;
+        if layout.decimal_mark == DecimalMark::Plain && delimiter != b',' {
+            layout.decimal_mark = DecimalMark::Either;
         }
     }
     Ok(())
@@ -83,7 +83,7 @@ fn read_table(bytes: &[u8], is_all: bool, options: &InputOptions, head: &mut Hea
         return Ok(false);
     }
     let line = count_lines(&bytes[..rows[titles].start], dialect.line_end) + 1;
-    let at_line = |error: Error| error.context(format_args!("line {line}"));
+    let at_line = |error: Error| error.with_source(AtLine(line));
     if titles > 0 {
         check_title(&rows, titles, dialect, line).map_err(at_line)?;
         head.notices.push(format!(
@@ -132,7 +132,7 @@ fn read_table(bytes: &[u8], is_all: bool, options: &InputOptions, head: &mut Hea
     let ends_in_delimiter = |row: &Row| row.cells.len() == width + 1 && row.cells[width].is_empty();
     layout.empty_columns += usize::from(data.len() > 1 && data.iter().all(ends_in_delimiter));
     head.notices.extend(doubts(&rows, options));
-    if layout.decimal_mark == Mark::Plain {
+    if layout.decimal_mark == DecimalMark::Plain {
         let end = rows.last().map_or(head.length, |row| row.next);
         layout.decimal_mark =
             mark::between_commas(&bytes[head.length..end], dialect, layout, options)?;

@@ -6,8 +6,8 @@ use super::{Dialect, Reach};
 use crate::decode::schema::column::{Kind, is_same_name};
 use crate::decode::schema::declared;
 use crate::decode::values::cells::is_common_null;
-use crate::decode::values::misfit::declare;
-use crate::decode::values::number::{Mark, Number};
+use crate::decode::values::mismatch::declare;
+use crate::decode::values::number::{DecimalMark, Number};
 use crate::decode::{InputOptions, Layout};
 use crate::{Error, Result};
 
@@ -42,7 +42,7 @@ impl Tally {
         } else {
             let parse = |mark| Number::parse(cell, mark);
             let shows = |number: &Number| number.is_fractional && !number.is_code;
-            match (parse(Mark::Point), parse(Mark::Comma)) {
+            match (parse(DecimalMark::Point), parse(DecimalMark::Comma)) {
                 (None, None) => return,
                 (Some(number), None) => self.shows_point |= shows(&number),
                 (None, Some(number)) => self.shows_comma |= shows(&number),
@@ -57,8 +57,9 @@ impl Tally {
         self.numbers * 2 > self.values
     }
 
-    fn shows(&self, mark: Mark) -> bool {
-        self.is_numeric() && if mark == Mark::Point { self.shows_point } else { self.shows_comma }
+    fn shows(&self, mark: DecimalMark) -> bool {
+        self.is_numeric()
+            && if mark == DecimalMark::Point { self.shows_point } else { self.shows_comma }
     }
 }
 
@@ -95,7 +96,7 @@ fn tally(
         };
         (at, count) = (dialect.record(rows, at, note).next, count + 1);
         if count.is_multiple_of(ENOUGH_ROWS)
-            && columns.iter().any(|c| c.shows(Mark::Point) || c.shows(Mark::Comma))
+            && columns.iter().any(|c| c.shows(DecimalMark::Point) || c.shows(DecimalMark::Comma))
         {
             break;
         }
@@ -109,10 +110,14 @@ pub(super) fn between_commas(
     dialect: Dialect,
     layout: &Layout,
     options: &InputOptions,
-) -> Result<Mark> {
+) -> Result<DecimalMark> {
     let columns = tally(rows, dialect, layout, options)?;
     let is_shown = |mark| columns.iter().any(|column| column.shows(mark));
-    Ok(if is_shown(Mark::Point) && !is_shown(Mark::Comma) { Mark::Point } else { Mark::Plain })
+    Ok(if is_shown(DecimalMark::Point) && !is_shown(DecimalMark::Comma) {
+        DecimalMark::Point
+    } else {
+        DecimalMark::Plain
+    })
 }
 
 /// Whether any field is a number with a point or a comma. This is much quicker than a tally.
@@ -135,8 +140,8 @@ fn has_marked_number(rows: &[u8], dialect: Dialect) -> bool {
 }
 
 /// A file's decimal mark.
-pub(super) struct Choice {
-    pub mark: Mark,
+pub(super) struct MarkChoice {
+    pub mark: DecimalMark,
     /// The fields that show the other mark.
     pub exceptions: Vec<usize>,
     pub notice: Option<String>,
@@ -148,13 +153,17 @@ pub(super) fn judge(
     reach: Reach,
     layout: &Layout,
     options: &InputOptions,
-) -> Result<Verdict<Choice>> {
+) -> Result<Verdict<MarkChoice>> {
     if !has_marked_number(rows, layout.dialect()) {
         return Ok(Verdict::Unseen);
     }
     let columns = tally(rows, layout.dialect(), layout, options)?;
     let is_european = layout.delimiter == ';';
-    let marks = if is_european { [Mark::Comma, Mark::Point] } else { [Mark::Point, Mark::Comma] };
+    let marks = if is_european {
+        [DecimalMark::Comma, DecimalMark::Point]
+    } else {
+        [DecimalMark::Point, DecimalMark::Comma]
+    };
     let witness = marks
         .into_iter()
         .find_map(|mark| Some((mark, columns.iter().position(|c| c.shows(mark))?)));
@@ -178,7 +187,7 @@ pub(super) fn judge(
             )
         });
         let exceptions = (0..columns.len()).filter(is_exception).collect();
-        return Ok(Verdict::Shown(Choice { mark, exceptions, notice }));
+        return Ok(Verdict::Shown(MarkChoice { mark, exceptions, notice }));
     }
     let Some(((cell, at), name)) = ambiguous.next() else { return Ok(Verdict::Unseen) };
     if reach == Reach::More || is_european {
@@ -189,5 +198,5 @@ pub(super) fn judge(
     let notice = cell.contains('.').then(|| {
         format!("the points in column {name:?} are read as decimal marks; if they separate thousands, give --decimal-comma")
     });
-    Ok(Verdict::Shown(Choice { mark: Mark::Plain, exceptions: Vec::new(), notice }))
+    Ok(Verdict::Shown(MarkChoice { mark: DecimalMark::Plain, exceptions: Vec::new(), notice }))
 }

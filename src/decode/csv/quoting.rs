@@ -28,7 +28,7 @@ pub(crate) enum Certainty {
 
 /// How the records that have a backslash read in one dialect.
 #[derive(Default)]
-struct Reading {
+struct QuoteReading {
     flaws: usize,
     /// A hash of their values.
     values: XxHash3_64,
@@ -38,7 +38,7 @@ struct Reading {
     has_lone_backslash: bool,
 }
 
-impl Reading {
+impl QuoteReading {
     fn new(rows: &[u8], dialect: Dialect, width: Option<usize>) -> Self {
         let (mut reading, mut at, mut fields) = (Self::default(), 0, Vec::new());
         let mut last_width = None;
@@ -100,7 +100,7 @@ pub(super) fn judge_escape(
     let dialects = [dialect, with_backslash(dialect)];
     let whole = dialects[0].last_record_end(rows).max(dialects[1].last_record_end(rows));
     let rows = if is_all { rows } else { &rows[..whole] };
-    let [doubled, escaped] = dialects.map(|dialect| Reading::new(rows, dialect, width));
+    let [doubled, escaped] = dialects.map(|dialect| QuoteReading::new(rows, dialect, width));
     if escaped.flaws < doubled.flaws {
         if !escaped.has_doubled_quote {
             return Verdict::Shown(Some('\\'));

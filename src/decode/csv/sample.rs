@@ -3,7 +3,7 @@
 use super::Dialect;
 use crate::decode::MAX_COLUMNS;
 use crate::decode::values::cells::is_common_null;
-use crate::decode::values::number::{Mark, Number};
+use crate::decode::values::number::{DecimalMark, Number};
 use crate::decode::values::time::{self, Order};
 
 pub(super) const SAMPLE_BYTES: usize = 256 << 10;
@@ -41,7 +41,7 @@ impl Row {
 }
 
 pub(super) fn is_number(cell: &str) -> bool {
-    [Mark::Point, Mark::Comma].iter().any(|&mark| Number::parse(cell, mark).is_some())
+    [DecimalMark::Point, DecimalMark::Comma].iter().any(|&mark| Number::parse(cell, mark).is_some())
 }
 
 pub(super) fn is_date(cell: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Certainty, directive, mark, quoting};
-use crate::decode::values::number::Mark;
+use crate::decode::values::number::DecimalMark;
 use crate::decode::{InputFormat, InputOptions, Layout, count_lines};
 use crate::{Error, Result};
 
@@ -89,7 +89,7 @@ impl Layout {
         if let Some((at, error)) = escape_doubt {
             return doubtful(at, error);
         }
-        if layout.decimal_mark == Mark::Either {
+        if layout.decimal_mark == DecimalMark::Either {
             let whole = if is_all { rows.len() } else { layout.last_record_end(rows) };
             match mark::judge(&rows[..whole], reach, &layout, options)? {
                 Verdict::Unseen => {}

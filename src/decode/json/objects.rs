@@ -1,7 +1,7 @@
 //! Splits JSON objects into one cell for each column.
 
 use crate::decode::json::{Cursor, Flaw, unescape};
-use crate::decode::schema::column::{Column, Names};
+use crate::decode::schema::column::{Column, ColumnIndex};
 use crate::decode::values::cells::Cell;
 use crate::decode::values::number::word;
 
@@ -13,7 +13,7 @@ pub(crate) enum Refusal {
 }
 
 /// A key as it is usually written, with its quotes and colon.
-struct Spelling {
+struct QuotedKey {
     bytes: Vec<u8>,
     /// Its first 16 bytes, and which of their bits count.
     head: u128,
@@ -22,8 +22,8 @@ struct Spelling {
 
 /// The columns of an object, and the order in which their keys tend to come.
 pub(crate) struct Splitter {
-    names: Names,
-    spellings: Vec<Spelling>,
+    names: ColumnIndex,
+    spellings: Vec<QuotedKey>,
     /// The column that last followed each column, and at the end the one that last came first.
     followers: Vec<usize>,
     /// For each column, whether a builder goes on to take its values apart, and checks them then.
@@ -38,19 +38,19 @@ impl Splitter {
         ignores_unknown: bool,
         is_built: impl Fn(usize) -> bool,
     ) -> Self {
-        let spell = |column: &Column| {
+        let format = |column: &Column| {
             let bytes = format!("{}:", serde_json::Value::from(column.name.as_str())).into_bytes();
             let (mut head, length) = ([0; 16], bytes.len().min(16));
             head[..length].copy_from_slice(&bytes[..length]);
-            Spelling {
+            QuotedKey {
                 bytes,
                 head: u128::from_le_bytes(head),
                 mask: u128::MAX >> (128 - 8 * length),
             }
         };
         Self {
-            names: Names::new(columns),
-            spellings: columns.iter().map(spell).collect(),
+            names: ColumnIndex::new(columns),
+            spellings: columns.iter().map(format).collect(),
             followers: (1..=columns.len()).chain([0]).collect(),
             is_entered: (0..columns.len())
                 .map(|i| columns[i].kind.is_nested() && is_built(i))

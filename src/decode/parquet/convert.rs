@@ -37,26 +37,26 @@ pub(crate) fn widen(kind: &mut Kind, other: Kind) {
 }
 
 /// The rows with a value that its column cannot hold, each with the first such column and the reason.
-pub(crate) type Misfits = BTreeMap<usize, (String, Error)>;
+pub(crate) type Mismatches = BTreeMap<usize, (String, Error)>;
 
 /// Gives arrays the schema's types, and leaves out the rows in which a value would change
-/// or that are among the `misfits` already.
+/// or that are among the `mismatches` already.
 pub(super) fn fit_rows(
     arrays: Vec<ArrayRef>,
     schema: SchemaRef,
     count: usize,
-    mut misfits: Misfits,
-) -> Result<(RecordBatch, Misfits)> {
+    mut mismatches: Mismatches,
+) -> Result<(RecordBatch, Mismatches)> {
     let batch = |arrays: &[ArrayRef], count| -> Result<_> {
         let converted = arrays.iter().zip(schema.fields()).map(|(a, f)| convert(a, f.data_type()));
         let (converted, options) = (converted.collect::<Result<_>>()?, RecordBatchOptions::new());
         let options = options.with_row_count(Some(count));
         Ok(RecordBatch::try_new_with_options(schema.clone(), converted, &options)?)
     };
-    if misfits.is_empty()
+    if mismatches.is_empty()
         && let Ok(batch) = batch(&arrays, count)
     {
-        return Ok((batch, misfits));
+        return Ok((batch, mismatches));
     }
     for (array, field) in arrays.iter().zip(schema.fields()) {
         if convert(array, field.data_type()).is_ok() {
@@ -64,13 +64,13 @@ pub(super) fn fit_rows(
         }
         for row in 0..count {
             if let Err(reason) = convert(&array.slice(row, 1), field.data_type()) {
-                misfits.entry(row).or_insert_with(|| (field.name().clone(), reason));
+                mismatches.entry(row).or_insert_with(|| (field.name().clone(), reason));
             }
         }
     }
-    let is_kept = BooleanArray::from_iter((0..count).map(|row| !misfits.contains_key(&row)));
+    let is_kept = BooleanArray::from_iter((0..count).map(|row| !mismatches.contains_key(&row)));
     let kept: Vec<_> = arrays.iter().map(|a| filter(a, &is_kept)).collect::<Result<_, _>>()?;
-    Ok((batch(&kept, count - misfits.len())?, misfits))
+    Ok((batch(&kept, count - mismatches.len())?, mismatches))
 }
 
 fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {

@@ -23,14 +23,14 @@ use parquet::file::metadata::ParquetMetaData;
 
 use self::calendar::OldCalendar;
 pub(super) use self::convert::widen;
-use self::convert::{Misfits, fit_rows};
+use self::convert::{Mismatches, fit_rows};
 use self::scans::Scans;
-use self::shared::Shared;
+use self::shared::SharedFile;
 use super::decoder::full_schema;
 use super::schema::column::Kind;
 use super::schema::declared;
-use super::schema::table::Table;
-use super::values::misfit;
+use super::schema::table::InputSchema;
+use super::values::mismatch;
 use super::{Folders, InputOptions, OnNewColumn};
 use crate::fit::{self, Missing};
 use crate::{Error, Result};
@@ -49,7 +49,7 @@ pub(crate) struct ParquetFile {
     pub origin: Arc<str>,
     /// How many of the folders above it may give it columns.
     pub folder_levels: usize,
-    file: Shared,
+    file: SharedFile,
     metadata: ArrowReaderMetadata,
     schema: SchemaRef,
     old_calendar: Option<OldCalendar>,
@@ -63,7 +63,7 @@ impl ParquetFile {
     /// Reads the footer.
     pub fn open(file: File, origin: Arc<str>, folder_levels: usize) -> Result<Self> {
         let status = file.metadata()?;
-        let file = Shared { length: status.len(), file: Arc::new(file.into()), at: 0 };
+        let file = SharedFile { length: status.len(), file: Arc::new(file.into()), at: 0 };
         let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())
             .map_err(|error| Error::from(error).context("it is not a whole Parquet file"))?;
         Ok(Self {
@@ -120,7 +120,7 @@ impl ParquetFile {
     }
 
     /// Whether the file has a column that the table lacks, or cannot hold without a look at its values.
-    pub fn differs_from(&self, table: &Table) -> bool {
+    pub fn differs_from(&self, table: &InputSchema) -> bool {
         let found = table.names.assign(&self.names());
         let differs = |(field, index): &(&FieldRef, Option<usize>)| match index {
             None => table.options.on_new_column != OnNewColumn::Ignore,
@@ -184,13 +184,13 @@ impl ParquetFile {
         Ok(open(rows.end)?.next().transpose()?)
     }
 
-    /// The columns of the table's full schema that are at `projection`, less the rows that misfit.
+    /// The columns of the table's full schema that are at `projection`, less the rows that do not fit.
     pub fn decode(
         &self,
-        table: &Table,
+        table: &InputSchema,
         rows: &Range<u64>,
         projection: &[usize],
-    ) -> Result<(RecordBatch, Misfits)> {
+    ) -> Result<(RecordBatch, Mismatches)> {
         let (names, count) = (self.names(), (rows.end - rows.start) as usize);
         let found = table.names.assign(&names);
         let policy = table.options.on_new_column;
@@ -199,7 +199,7 @@ impl ParquetFile {
         if let Some(new) =
             new.or(table.unknown_key(&folders[0])).filter(|_| policy != OnNewColumn::Ignore)
         {
-            return Err(misfit::new_column(policy).context(format_args!("column {new:?}")));
+            return Err(mismatch::new_column(policy).context(format_args!("column {new:?}")));
         }
         let fields: Vec<_> = (0..found.len())
             .filter(|&f| found[f].is_some_and(|c| projection.contains(&c)))
@@ -207,15 +207,15 @@ impl ParquetFile {
         let batch =
             if fields.is_empty() || count == 0 { None } else { Some(self.read(rows, &fields)?) };
         let schema = full_schema(table).project(projection)?;
-        let mut misfits = Misfits::new();
+        let mut mismatches = Mismatches::new();
         let array = |(&index, field): (&usize, &FieldRef)| -> Result<ArrayRef> {
             let read = fields.iter().position(|&f| found[f] == Some(index)).zip(batch.as_ref());
             Ok(match (read, table.columns.get(index), field.data_type()) {
                 (Some((at, batch)), ..) => batch.column(at).clone(),
                 (None, Some(column), _) if folders[0].has(&column.name) => {
-                    let (value, misfit) = Folders::values(&folders, column, &table.options)?;
-                    for (_, reason) in misfit {
-                        misfits.extend(
+                    let (value, mismatch) = Folders::values(&folders, column, &table.options)?;
+                    for (_, reason) in mismatch {
+                        mismatches.extend(
                             (0..count).map(|row| (row, (column.name.clone(), reason.clone()))),
                         );
                     }
@@ -229,6 +229,6 @@ impl ParquetFile {
             })
         };
         let arrays = projection.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;
-        fit_rows(arrays, schema.into(), count, misfits)
+        fit_rows(arrays, schema.into(), count, mismatches)
     }
 }

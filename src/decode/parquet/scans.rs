@@ -16,7 +16,7 @@ const MAX_SCANS: usize = 4;
 /// The most batches that wait for their chunks.
 const MAX_EARLY: usize = 16;
 
-struct Scan {
+struct ParquetScan {
     fields: Vec<usize>,
     /// The rows of the file that the reader has yet to give.
     rows: Range<u64>,
@@ -26,7 +26,7 @@ struct Scan {
 }
 
 #[derive(Default)]
-pub(super) struct Scans(Mutex<VecDeque<Scan>>);
+pub(super) struct Scans(Mutex<VecDeque<ParquetScan>>);
 
 impl Scans {
     /// Some fields of the chunk that starts `rest`, which is the rest of its row group. `open` gives a
@@ -42,7 +42,7 @@ impl Scans {
             scans.iter().position(|scan| scan.fields == fields && scan.rows.end == rest.end);
         let mut scan = match index.and_then(|index| scans.remove(index)) {
             Some(scan) => scan,
-            None => Scan {
+            None => ParquetScan {
                 fields: fields.into(),
                 rows: rest.clone(),
                 reader: open()?,

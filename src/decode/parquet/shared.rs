@@ -10,13 +10,13 @@ use parquet::file::reader::{ChunkReader, Length};
 
 /// A file that several threads read, each at a place of its own.
 #[derive(Clone)]
-pub(super) struct Shared {
+pub(super) struct SharedFile {
     pub file: Arc<Mutex<File>>,
     pub length: u64,
     pub at: u64,
 }
 
-impl Read for Shared {
+impl Read for SharedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.at))?;
@@ -24,13 +24,13 @@ impl Read for Shared {
     }
 }
 
-impl Length for Shared {
+impl Length for SharedFile {
     fn len(&self) -> u64 {
         self.length
     }
 }
 
-impl ChunkReader for Shared {
+impl ChunkReader for SharedFile {
     type T = BufReader<Self>;
 
     fn get_read(&self, at: u64) -> parquet::errors::Result<Self::T> {

@@ -7,7 +7,7 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::shared::Shared;
+use super::shared::SharedFile;
 use crate::decode::MAX_RECORD_BYTES;
 use crate::{Error, Result};
 
@@ -17,7 +17,7 @@ const CHUNK_BYTES: f64 = (4 << 20) as f64;
 const WORST_CHUNK_BYTES: f64 = (64 << 20) as f64;
 const MAX_CHUNK_ROWS: u64 = 1 << 16;
 
-pub(super) fn chunk_rows(file: &Shared, group: &RowGroupMetaData) -> Result<u64> {
+pub(super) fn chunk_rows(file: &SharedFile, group: &RowGroupMetaData) -> Result<u64> {
     let (mut usual, mut worst) = (0.0, 0.0);
     for column in group.columns() {
         let bytes = decoded_bytes(file, column, group.num_rows() as usize)?;
@@ -34,7 +34,11 @@ pub(super) fn chunk_rows(file: &Shared, group: &RowGroupMetaData) -> Result<u64>
 
 /// What a column of a row group likely decodes to, and what it would if all its values were the
 /// longest of its dictionary.
-fn decoded_bytes(file: &Shared, column: &ColumnChunkMetaData, rows: usize) -> Result<(f64, f64)> {
+fn decoded_bytes(
+    file: &SharedFile,
+    column: &ColumnChunkMetaData,
+    rows: usize,
+) -> Result<(f64, f64)> {
     let count = column.num_values().max(1) as f64;
     let width = match column.column_type() {
         PhysicalType::BOOLEAN => 1,

@@ -11,9 +11,9 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::calendar::spark_version;
 use super::footer_value;
-use super::shared::Shared;
+use super::shared::SharedFile;
 use crate::decode::schema::column::{Column, is_same_name};
-use crate::decode::values::misfit::declare;
+use crate::decode::values::mismatch::declare;
 use crate::{Error, Result};
 
 /// The schema with another type for each leaf, in the order of the file's columns.
@@ -62,7 +62,7 @@ pub(super) fn with_enums_as_text(metadata: &ArrowReaderMetadata) -> Result<Schem
 /// nanoseconds and any year, so only its values tell which unit holds it. `pages` has those.
 pub(super) fn with_int96_units(
     metadata: &ArrowReaderMetadata,
-    pages: Option<&Shared>,
+    pages: Option<&SharedFile>,
     declared: &[Column],
 ) -> Result<Schema> {
     let footer = metadata.metadata();
@@ -98,7 +98,7 @@ struct Survey {
     has_far_year: bool,
 }
 
-fn survey_int96(metadata: &ArrowReaderMetadata, file: &Shared, leaf: usize) -> Result<Survey> {
+fn survey_int96(metadata: &ArrowReaderMetadata, file: &SharedFile, leaf: usize) -> Result<Survey> {
     const JULIAN_DAY_OF_1970: i128 = 2_440_588;
     let mut survey = Survey::default();
     let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());

@@ -176,28 +176,16 @@ impl Kind {
     }
 }
 
-/// As `--schema` spells it.
+/// As a message names it.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unknown => "null, as the rows before were",
-            Self::Text => "STRING",
-            Self::Boolean => "BOOLEAN",
-            Self::Integer(8) => "TINYINT",
-            Self::Integer(16) => "SMALLINT",
-            Self::Integer(32) => "INT",
-            Self::Integer(_) => "BIGINT",
-            Self::Float => "FLOAT",
-            Self::Double => "DOUBLE",
-            Self::Decimal(precision, scale) => return write!(f, "DECIMAL({precision},{scale})"),
-            Self::Date => "DATE",
-            Self::Timestamp { utc: true, .. } => "TIMESTAMP WITH TIME ZONE",
-            Self::Timestamp { .. } => "TIMESTAMP",
-            Self::List(_) => "ARRAY",
-            Self::Struct(_) => "STRUCT",
-            Self::Map(_) => "MAP",
-            Self::Arrow(name) => name,
-        })
+        match self {
+            Self::Unknown => f.write_str("null, as the rows before were"),
+            Self::List(_) => f.write_str("ARRAY"),
+            Self::Struct(_) => f.write_str("STRUCT"),
+            Self::Map(_) => f.write_str("MAP"),
+            _ => f.write_str(&crate::sql_type::name(&self.data_type())),
+        }
     }
 }
 
@@ -211,12 +199,12 @@ pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
 
 /// Finds columns by name: exactly, else in any letter case.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Names {
+pub(crate) struct ColumnIndex {
     exact: hashbrown::HashMap<Vec<u8>, usize>,
     folded: hashbrown::HashMap<String, usize>,
 }
 
-impl Names {
+impl ColumnIndex {
     pub fn new(columns: &[Column]) -> Self {
         let mut names = Self::default();
         columns.iter().for_each(|column| names.push(&column.name));

@@ -1,5 +1,7 @@
 //! Reads `--schema`.
 
+use arrow::datatypes::DataType;
+
 use super::column::{Column, Kind};
 use crate::decode::InputOptions;
 use crate::{Error, Result};
@@ -7,7 +9,7 @@ use crate::{Error, Result};
 /// The columns that the user declared.
 pub(crate) fn columns(options: &InputOptions) -> Result<Vec<Column>> {
     let Some(text) = &options.schema else { return Ok(Vec::new()) };
-    let mut parser = Parser { rest: text, depth: 0 };
+    let mut parser = SchemaParser { rest: text, depth: 0 };
     let columns = parser.columns().filter(|_| parser.rest.trim().is_empty());
     columns.ok_or_else(|| {
         Error::bad_config(format!("--schema cannot be read at {:?}", parser.rest.trim())).with_help(
@@ -23,12 +25,12 @@ fn declared(name: impl Into<String>, kind: Kind) -> Column {
     Column { declared: true, ..Column::new(name, kind) }
 }
 
-struct Parser<'a> {
+struct SchemaParser<'a> {
     rest: &'a str,
     depth: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> SchemaParser<'a> {
     /// Passes a symbol, or a word in any letter case.
     fn take(&mut self, token: &str) -> bool {
         let split = self.rest.trim_start().split_at_checked(token.len());
@@ -111,7 +113,7 @@ impl<'a> Parser<'a> {
             "ARRAY" => Kind::List(declared("item", self.kind()?).into()),
             "STRUCT" => Kind::Struct(self.columns()?),
             _ => {
-                let key = self.kind().filter(|key| *key == Kind::Text)?;
+                let key = self.kind().filter(|key| !key.is_nested())?;
                 self.expect(",")?;
                 Kind::Map([declared("key", key), declared("value", self.kind()?)].into())
             }
@@ -138,6 +140,9 @@ impl<'a> Parser<'a> {
                 Kind::Decimal(precision as u8, scale as u8)
             }
             ("DATE", []) => Kind::Date,
+            // Only Parquet input has these.
+            ("BINARY", []) => Kind::of(&DataType::Binary),
+            ("ARROW", []) => Kind::of(&self.name()?.parse().ok()?),
             ("TIMESTAMP" | "TIMESTAMPTZ" | "DATETIME", digits @ ([] | [0..=9])) => {
                 let has_zone = !self.take("WITHOUT TIME ZONE") && self.take("WITH TIME ZONE");
                 let nanos = digits.iter().any(|&digits| digits > 6);

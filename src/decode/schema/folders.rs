@@ -7,7 +7,7 @@ use super::infer::Observer;
 use crate::decode::block::Buffer;
 use crate::decode::values::build::Builder;
 use crate::decode::values::cells::{Cells, boolean};
-use crate::decode::values::number::{Mark, Number};
+use crate::decode::values::number::{DecimalMark, Number};
 use crate::decode::{InputOptions, Layout};
 use crate::partition::{NULL_VALUE, unescape};
 use crate::{Error, Result};
@@ -25,7 +25,8 @@ impl Folders {
         let pairs = names.into_iter().rev().filter_map(|name| name.split_once('='));
         for (key, value) in pairs.filter(|(key, _)| !key.is_empty()) {
             let (key, value) = (unescape(key), unescape(value));
-            let is_bare = Number::parse(&value, Mark::Plain).is_some() || boolean(&value).is_some();
+            let is_bare =
+                Number::parse(&value, DecimalMark::Plain).is_some() || boolean(&value).is_some();
             let json = match value.as_str() {
                 "" | NULL_VALUE => "null".into(),
                 _ if is_bare => value,

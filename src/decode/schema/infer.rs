@@ -3,10 +3,10 @@
 use std::cell::Cell as Counter;
 
 use super::column::{Column, Kind, is_same_name};
-use super::size::{self, Shape};
+use super::size::{self, TableWidth};
 use crate::decode::json::{Cursor, unescape};
 use crate::decode::values::cells::{Cell, Cells, boolean};
-use crate::decode::values::number::{MAX_DIGITS, Mark, Number, special_float};
+use crate::decode::values::number::{DecimalMark, MAX_DIGITS, Number, special_float};
 use crate::decode::values::time::{self, Order};
 
 /// An object with more keys than this uses them as data, and is kept as JSON text.
@@ -134,13 +134,15 @@ impl<'a> Observer<'a> {
         // A pattern of digits alone would fit counts and ids too.
         if column.kind == Kind::Unknown
             && pattern.is_some()
-            && Number::parse(text, Mark::Plain).is_some()
+            && Number::parse(text, DecimalMark::Plain).is_some()
         {
             return None;
         }
         let read = |order| time::parse(text, pattern, order);
         let moment = read(column.date_order).or_else(|| {
-            column.date_order.is_none().then_some(())?;
+            if column.date_order.is_some() {
+                return None;
+            }
             let (by_day, by_month) = (read(Some(Order::DayFirst)), read(Some(Order::MonthFirst)));
             match (by_day, by_month) {
                 (Some(_), None) => column.date_order = Some(Order::DayFirst),
@@ -176,7 +178,7 @@ impl<'a> Observer<'a> {
                     count += 1;
                     cursor.value(0).map(|cell| self.observe_at(item, cell, is_fixed, level + 1))
                 });
-                let leaves = Shape::of(std::slice::from_ref(item)).leaves;
+                let leaves = TableWidth::of(std::slice::from_ref(item)).leaves;
                 self.list_cells.set(self.list_cells.get() + count * leaves);
                 passed.is_ok()
             }
@@ -193,7 +195,9 @@ impl<'a> Observer<'a> {
                             fields.iter().position(|field| is_same_name(&field.name, name))
                         });
                     if known.is_none() && !is_fixed {
-                        (fields.len() < MAX_FIELDS).then_some(()).ok_or("")?;
+                        if fields.len() >= MAX_FIELDS {
+                            return Err("");
+                        }
                         // The first field takes the place of the struct itself.
                         self.room.set(self.room.get() - isize::from(!fields.is_empty()));
                         if self.room.get() < 0 {
@@ -250,10 +254,11 @@ fn fit_numbers(kind: Kind, column: &Column) -> Kind {
 
 /// Whether text is probably a number or a date in a spelling that is not read.
 fn looks_typed(text: &str, is_json_string: bool) -> bool {
-    let is_number =
-        |text| [Mark::Point, Mark::Comma].iter().any(|&m| Number::parse(text, m).is_some());
+    let is_number = |text| {
+        [DecimalMark::Point, DecimalMark::Comma].iter().any(|&m| Number::parse(text, m).is_some())
+    };
     let bare = text.trim_matches(|c: char| "$€£¥%()- \u{a0}".contains(c));
-    let is_code = Number::parse(text, Mark::Plain).is_some_and(|number| number.is_code);
+    let is_code = Number::parse(text, DecimalMark::Plain).is_some_and(|number| number.is_code);
     let parts: Vec<_> = text.split('/').take(4).collect();
     let is_short_date = parts.len() == 3 && parts.iter().all(|part| part.parse::<u8>().is_ok());
     !is_json_string

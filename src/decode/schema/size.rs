@@ -14,14 +14,14 @@ pub(crate) fn most_cells(block_bytes: usize) -> usize {
 
 /// How wide a table is.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Shape {
+pub(crate) struct TableWidth {
     /// Its columns, with each nested field counted as one.
     pub leaves: usize,
     /// The most leaves that an item of a list or a map has.
     widest_item: usize,
 }
 
-impl Shape {
+impl TableWidth {
     pub(crate) fn of(columns: &[Column]) -> Self {
         let mut shape = Self::default();
         for column in columns {

@@ -7,18 +7,18 @@ use arrow::datatypes::Schema;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::column::{Column, Kind, Names, is_same_name};
+use super::column::{Column, ColumnIndex, Kind, is_same_name};
 use super::declared;
 use super::folders::Folders;
 use super::infer::Observer;
-use super::size::Shape;
+use super::size::TableWidth;
 use crate::decode::block::Block;
 use crate::decode::json::objects::{Refusal, Splitter};
 use crate::decode::json::{Cursor, Records, unescape};
 use crate::decode::layout::Layout;
 use crate::decode::tile::Tile;
 use crate::decode::values::cells::{Cell, Cells};
-use crate::decode::values::misfit;
+use crate::decode::values::mismatch;
 use crate::decode::{
     InputFormat, InputOptions, MAX_COLUMNS, OnNewColumn, csv, parquet, text, too_many_columns,
 };
@@ -26,10 +26,10 @@ use crate::{Error, Result};
 
 /// The names and types of an input's columns.
 #[derive(Debug, Clone)]
-pub(crate) struct Table {
+pub(crate) struct InputSchema {
     pub options: Arc<InputOptions>,
     pub(crate) columns: Vec<Column>,
-    pub(crate) names: Names,
+    pub(crate) names: ColumnIndex,
     /// How many of the columns may have been published, so that their types cannot change.
     fixed: usize,
     /// Declared columns that no input has had yet.
@@ -43,20 +43,21 @@ pub(crate) struct Table {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Saved {
+struct SavedColumns {
     columns: Vec<Column>,
     fixed: usize,
     /// Off in format 1, so that its jobs keep their columns.
     has_folder_columns: bool,
 }
 
-impl Table {
+impl InputSchema {
     /// The table that [`save`](Self::save) wrote, or one with no columns yet.
     pub fn new(options: &InputOptions, saved: Option<&[u8]>) -> Result<Self> {
-        let Saved { mut columns, fixed, has_folder_columns } =
+        options.check()?;
+        let SavedColumns { mut columns, fixed, has_folder_columns } =
             serde_json::from_slice(saved.unwrap_or(b"{}"))
                 .map_err(|e| Error::corrupt(format!("the saved columns cannot be read: {e}")))?;
-        let (names, mut awaited) = (Names::new(&columns), Vec::new());
+        let (names, mut awaited) = (ColumnIndex::new(&columns), Vec::new());
         for wanted in declared::columns(options)? {
             match names.find(wanted.name.as_bytes()).map(|index| &mut columns[index]) {
                 Some(column) => (column.kind, column.declared) = (wanted.kind, true),
@@ -81,8 +82,19 @@ impl Table {
         Ok(table)
     }
 
+    /// A table of just the columns that `options` declare, whichever of them an input has.
+    #[cfg(feature = "datafusion")]
+    pub fn declared(options: &InputOptions) -> Result<Self> {
+        let options = InputOptions { on_new_column: OnNewColumn::Ignore, ..options.clone() };
+        let mut table = Self::new(&options, None)?;
+        table.columns = std::mem::take(&mut table.awaited);
+        (table.names, table.has_baseline) = (ColumnIndex::new(&table.columns), true);
+        table.fix();
+        Ok(table)
+    }
+
     pub fn save(&self) -> Bytes {
-        let saved = Saved {
+        let saved = SavedColumns {
             columns: self.columns.clone(),
             fixed: self.fixed,
             has_folder_columns: self.has_folder_columns,
@@ -104,8 +116,8 @@ impl Table {
         Schema::new(self.columns.iter().map(Column::field).collect::<Vec<_>>())
     }
 
-    pub fn shape(&self) -> Shape {
-        Shape::of(&self.columns)
+    pub fn shape(&self) -> TableWidth {
+        TableWidth::of(&self.columns)
     }
 
     /// The folders of a file that give it columns.
@@ -334,7 +346,8 @@ impl Table {
             let open = self.columns[self.fixed..]
                 .iter_mut()
                 .filter(|c| !c.declared && matches!(c.kind, Kind::List(_) | Kind::Struct(_)));
-            let Some(widest) = open.max_by_key(|column| Shape::of(column.children()).leaves) else {
+            let Some(widest) = open.max_by_key(|column| TableWidth::of(column.children()).leaves)
+            else {
                 return Err(too_many_columns().context((observer.place)(value.0)));
             };
             widest.kind = Kind::Text;
@@ -443,7 +456,7 @@ impl Table {
             );
             error.get_or_insert(Error::bad_input(message).with_help(format!(
                 "give --date-format '%d{s}%m{s}%Y' or --date-format '%m{s}%d{s}%Y', or {}",
-                misfit::declare(name, "STRING")
+                mismatch::declare(name, "STRING")
             )));
         };
         self.columns.iter_mut().for_each(|column| column.walk(&mut settle));

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::number::Mark;
+use super::number::DecimalMark;
 use crate::decode::csv::Dialect;
 use crate::decode::layout::Layout;
 use crate::decode::{InputFormat, InputOptions, json};
@@ -16,7 +16,7 @@ pub(crate) struct Cells<'a> {
     pub bytes: &'a [u8],
     pub format: InputFormat,
     pub dialect: Dialect,
-    pub mark: Mark,
+    pub mark: DecimalMark,
     pub options: &'a InputOptions,
     /// Whether it is known that a cell that starts with a quote ends with one, and has no escapes.
     pub has_plain_quotes: bool,

@@ -4,8 +4,8 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::build::Builder;
 use super::cells::{Cell, Cells};
-use super::lanes::GROUP;
-use super::misfit;
+use super::mismatch;
+use super::simd::GROUP;
 use crate::Error;
 use crate::decode::InputFormat;
 use crate::decode::json::objects::{Refusal, Splitter};
@@ -20,7 +20,7 @@ pub(crate) struct Gaps {
     /// One bit for each row, as far as the last that is null.
     nulls: Vec<u64>,
     /// The row of each value that does not fit, and why.
-    pub misfits: Vec<(usize, Error)>,
+    pub mismatches: Vec<(usize, Error)>,
 }
 
 impl Gaps {
@@ -66,15 +66,15 @@ impl Fill<'_> {
 
     fn refuse(&mut self, index: usize, reason: Error) {
         self.null(index);
-        self.gaps.misfits.push((self.gaps.rows + index, reason));
+        self.gaps.mismatches.push((self.gaps.rows + index, reason));
     }
 
     fn cell(&self, index: usize) -> Cell {
         (self.ranges[index].0 as usize, self.ranges[index].1 as usize)
     }
 
-    fn misfit(&mut self, index: usize) {
-        self.refuse(index, misfit::value(self.cells, self.cell(index), self.column));
+    fn mismatch(&mut self, index: usize) {
+        self.refuse(index, mismatch::value(self.cells, self.cell(index), self.column));
     }
 
     /// Three readers get a turn at each value: `together` takes groups of short ones, `quick` the
@@ -151,7 +151,7 @@ impl Fill<'_> {
             Ok(None) => self.null(index),
             Ok(Some(Ok(text))) if self.cells.means_null(text) => self.null(index),
             Ok(Some(Ok(text))) if let Some(value) = careful(text) => return value,
-            _ => self.misfit(index),
+            _ => self.mismatch(index),
         }
         T::default()
     }
@@ -202,7 +202,7 @@ impl Fill<'_> {
                 out[..text.len()].copy_from_slice(&text);
                 return text.len();
             }
-            _ => self.misfit(index),
+            _ => self.mismatch(index),
         }
         0
     }
@@ -215,7 +215,7 @@ impl Fill<'_> {
         }
         match self.cells.text(cell) {
             Ok(None) => self.null(index),
-            _ => self.misfit(index),
+            _ => self.mismatch(index),
         }
         None
     }
@@ -247,10 +247,10 @@ impl Fill<'_> {
                 };
                 if passed.is_err() || cursor.at != cell.1 {
                     ranges.iter_mut().for_each(|ranges| ranges.truncate(kept));
-                    self.misfit(index);
+                    self.mismatch(index);
                 } else if before + ranges[0].len() > most_items {
                     ranges.iter_mut().for_each(|ranges| ranges.truncate(kept));
-                    self.refuse(index, misfit::too_many_items());
+                    self.refuse(index, mismatch::too_many_items());
                 }
             }
             offsets.push((before + ranges[0].len()) as i32);
@@ -269,8 +269,10 @@ impl Fill<'_> {
                 if let Err(refusal) = splitter.split(self.cells.bytes, cell, row) {
                     row.fill((0, 0));
                     let reason = match refusal {
-                        Refusal::UnknownKey(key) => misfit::new_field(self.cells, key, self.column),
-                        other => misfit::object(self.cells, other, cell).1,
+                        Refusal::UnknownKey(key) => {
+                            mismatch::new_field(self.cells, key, self.column)
+                        }
+                        other => mismatch::object(self.cells, other, cell).1,
                     };
                     self.refuse(index, reason);
                 }

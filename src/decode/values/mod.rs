@@ -3,7 +3,7 @@
 pub(super) mod build;
 pub(super) mod cells;
 pub(super) mod fill;
-pub(super) mod lanes;
-pub(super) mod misfit;
+pub(super) mod mismatch;
 pub(super) mod number;
+pub(super) mod simd;
 pub(super) mod time;

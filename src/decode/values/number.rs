@@ -23,7 +23,7 @@ const ONES: u64 = 0x0101_0101_0101_0101;
 /// What a file has shown of the mark between whole and fractional digits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Mark {
+pub(crate) enum DecimalMark {
     /// Nothing, and a comma is unlikely.
     #[default]
     Plain,
@@ -35,7 +35,7 @@ pub(crate) enum Mark {
     Comma,
 }
 
-impl Mark {
+impl DecimalMark {
     /// The comma for the point, and the point for the comma.
     pub fn other(self) -> Self {
         if self == Self::Comma { Self::Point } else { Self::Comma }
@@ -174,13 +174,14 @@ pub(crate) struct Number<'a> {
 }
 
 impl<'a> Number<'a> {
-    pub fn parse(text: &'a str, mark: Mark) -> Option<Self> {
+    pub fn parse(text: &'a str, mark: DecimalMark) -> Option<Self> {
         match mark {
-            Mark::Plain => Self::parse_with(text, '.', None),
-            Mark::Point => Self::parse_with(text, '.', Some(',')),
-            Mark::Comma => Self::parse_with(text, ',', Some('.')),
-            Mark::Either => Self::parse(text, Mark::Plain).or_else(|| {
-                match (Self::parse(text, Mark::Point), Self::parse(text, Mark::Comma)) {
+            DecimalMark::Plain => Self::parse_with(text, '.', None),
+            DecimalMark::Point => Self::parse_with(text, '.', Some(',')),
+            DecimalMark::Comma => Self::parse_with(text, ',', Some('.')),
+            DecimalMark::Either => Self::parse(text, DecimalMark::Plain).or_else(|| {
+                match (Self::parse(text, DecimalMark::Point), Self::parse(text, DecimalMark::Comma))
+                {
                     (Some(only), None) | (None, Some(only)) if only.is_fractional => Some(only),
                     _ => None,
                 }
@@ -273,7 +274,7 @@ impl<'a> Number<'a> {
             return Some(value);
         }
         let is_same = |printed: String| {
-            Number::parse(&printed, Mark::Plain).is_some_and(|back| {
+            Number::parse(&printed, DecimalMark::Plain).is_some_and(|back| {
                 let (back_digits, back_power) = back.significant();
                 back_digits == digits && back_power == power
             })

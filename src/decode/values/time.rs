@@ -4,7 +4,7 @@ use chrono::format::{Parsed, StrftimeItems};
 use chrono::{Datelike, Timelike};
 use serde::{Deserialize, Serialize};
 
-use super::number::{Mark, Number, digits, word};
+use super::number::{DecimalMark, Number, digits, word};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 
@@ -100,7 +100,7 @@ pub(crate) fn quick_moment(bytes: &[u8], start: usize, mut end: usize) -> Option
         _ => 0,
     };
     if offset_length > 1 {
-        seconds -= Cursor(&bytes[end - offset_length..end]).offset()?;
+        seconds -= TimeCursor(&bytes[end - offset_length..end]).offset()?;
     }
     end -= offset_length;
     const SCALES: [u32; 9] =
@@ -121,7 +121,7 @@ pub(crate) fn quick_moment(bytes: &[u8], start: usize, mut end: usize) -> Option
 pub(crate) fn parse(text: &str, pattern: Option<&str>, order: Option<Order>) -> Option<Moment> {
     let by_pattern = pattern.and_then(|pattern| parse_pattern(text, pattern));
     by_pattern.or_else(|| {
-        let mut cursor = Cursor(text.as_bytes());
+        let mut cursor = TimeCursor(text.as_bytes());
         let day = cursor.date(order.filter(|_| pattern.is_none()), pattern.is_none())?;
         cursor.time_on(day)
     })
@@ -141,7 +141,7 @@ pub(crate) fn epoch_digits(pattern: &str) -> Option<usize> {
 fn parse_epoch(text: &str, digits: usize) -> Option<Moment> {
     /// The years 1 to 9999. A count in a smaller unit than the pattern's falls outside them.
     const SECONDS: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
-    let nanos = Number::parse(text, Mark::Plain)?.scaled(digits)?;
+    let nanos = Number::parse(text, DecimalMark::Plain)?.scaled(digits)?;
     let seconds =
         i64::try_from(nanos.div_euclid(1_000_000_000)).ok().filter(|s| SECONDS.contains(s))?;
     Some(Moment {
@@ -166,7 +166,7 @@ fn parse_pattern(text: &str, pattern: &str) -> Option<Moment> {
     if parsed.hour_mod_12().is_none() && parsed.timestamp().is_none() {
         // A pattern for dates serves the columns that add a time as well.
         let date = parsed.to_naive_date().ok()?;
-        return Cursor(rest.as_bytes()).time_on(days(
+        return TimeCursor(rest.as_bytes()).time_on(days(
             date.year() as u32,
             date.month(),
             date.day(),
@@ -182,9 +182,9 @@ fn parse_pattern(text: &str, pattern: &str) -> Option<Moment> {
     })
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct TimeCursor<'a>(&'a [u8]);
 
-impl Cursor<'_> {
+impl TimeCursor<'_> {
     fn take(&mut self, any_of: &[u8]) -> Option<u8> {
         let (&first, rest) = self.0.split_first().filter(|(first, _)| any_of.contains(first))?;
         self.0 = rest;

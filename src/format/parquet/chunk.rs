@@ -83,7 +83,7 @@ pub(super) fn dictionary_pays(
 }
 
 /// Which of a chunk's slots have a value. In a flat column, the slots are the rows.
-pub(super) enum Shape {
+pub(super) enum Validity {
     Flat(Option<NullBuffer>),
     Nested(Levels),
 }
@@ -95,7 +95,7 @@ pub(super) struct ChunkWriter {
     pub legacy: bool,
     slots: usize,
     null_count: usize,
-    shape: Shape,
+    shape: Validity,
     out: TrackedWrite<Vec<u8>>,
     dictionary_bytes: Option<usize>,
     uncompressed_bytes: usize,
@@ -110,7 +110,7 @@ impl ChunkWriter {
             legacy,
             slots: 0,
             null_count: 0,
-            shape: Shape::Flat(None),
+            shape: Validity::Flat(None),
             out: TrackedWrite::new(Vec::new()),
             dictionary_bytes: None,
             uncompressed_bytes: 0,
@@ -122,10 +122,10 @@ impl ChunkWriter {
     pub fn encode(
         mut self,
         values: &ArrayRef,
-        shape: Shape,
+        shape: Validity,
         rows: usize,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.slots = if let Shape::Nested(levels) = &shape { levels.len() } else { rows };
+        self.slots = if let Validity::Nested(levels) = &shape { levels.len() } else { rows };
         (self.null_count, self.shape) = (self.slots - values.len(), shape);
         let width = self.leaf.type_length() as usize;
         let is_text = self.leaf.converted_type() == ConvertedType::UTF8;
@@ -172,8 +172,8 @@ impl ChunkWriter {
             body.clear();
             let mut end = self.slots.min(start + page_rows);
             let values = match &self.shape {
-                Shape::Flat(nulls) => push_nulls(&mut body, nulls.as_ref(), start, end - start),
-                Shape::Nested(levels) => {
+                Validity::Flat(nulls) => push_nulls(&mut body, nulls.as_ref(), start, end - start),
+                Validity::Nested(levels) => {
                     end = levels.row_start(end);
                     levels.push(&mut body, start..end)
                 }

@@ -29,11 +29,11 @@ use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
-use self::chunk::{ChunkWriter, Shape};
+use self::chunk::{ChunkWriter, Validity};
 use self::levels::{for_each_leaf, present};
 pub(crate) use self::reader::ParquetPart;
 use self::types::Types;
-use super::{Block, Columns, Compat, Compression, FormatOptions};
+use super::{Compat, Compression, EncodedBlock, FormatOptions, LazyColumns};
 use crate::Result;
 
 /// A merge copies row groups of this many rows or bytes, and encodes smaller ones again together.
@@ -53,15 +53,17 @@ pub(crate) struct Parquet {
     compression: Compression,
     /// For each column that the encoder here does not take, the stock one.
     stock: Vec<Option<ArrowRowGroupWriterFactory>>,
+    /// Whether the user gave writer properties, which may ask for indexes and Bloom filters.
+    is_all_stock: bool,
 }
 
 /// A row group's encoded column chunks.
 pub(crate) struct RowGroup {
     pub rows: usize,
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
 }
 
-enum Chunk {
+enum ColumnChunk {
     Bytes(Bytes, ColumnCloseResult),
     Stock(ArrowColumnChunk),
 }
@@ -72,14 +74,25 @@ impl Parquet {
         let types = Types { unit: options.timestamp_unit.map(Into::into), legacy };
         let (stored, physical) = (types.schema(input, false)?, types.schema(input, legacy)?);
         let compression = options.compression.unwrap_or(Compression::Snappy);
-        let (descriptor, properties) = schema::describe(&physical, compression)?;
+        let (descriptor, properties) =
+            schema::describe(&physical, compression, options.writer_properties.as_deref())?;
+        let is_all_stock = options.writer_properties.is_some();
         let physical = Types::text_as_bytes(&physical);
         let stock = physical.fields().iter().map(|field| {
-            let is_ours = chunk::takes(field.data_type());
+            let is_ours = !is_all_stock && chunk::takes(field.data_type());
             (!is_ours).then(|| schema::stock_writers(field, &properties)).transpose()
         });
         let stock = stock.collect::<Result<_>>()?;
-        Ok(Self { types, stored, physical, descriptor, properties, compression, stock })
+        Ok(Self {
+            types,
+            stored,
+            physical,
+            descriptor,
+            properties,
+            compression,
+            stock,
+            is_all_stock,
+        })
     }
 
     pub fn stored_schema(&self) -> &SchemaRef {
@@ -98,7 +111,7 @@ impl Parquet {
         Ok(RecordBatch::try_new(self.physical.clone(), columns.collect::<Result<_>>()?)?)
     }
 
-    pub fn encode(&self, columns: &dyn Columns) -> Result<RowGroup> {
+    pub fn encode(&self, columns: &dyn LazyColumns) -> Result<RowGroup> {
         let mut group = RowGroup { rows: 0, chunks: Vec::new() };
         for (index, (field, stock)) in self.physical.fields().iter().zip(&self.stock).enumerate() {
             let column = columns.column(index)?;
@@ -108,13 +121,13 @@ impl Parquet {
                     let leaf = self.descriptor.column(group.chunks.len());
                     let writer = ChunkWriter::new(leaf, self.compression, self.types.legacy);
                     let (bytes, close) = writer.encode(values, shape, group.rows)?;
-                    group.chunks.push(Chunk::Bytes(bytes, close));
+                    group.chunks.push(ColumnChunk::Bytes(bytes, close));
                     Ok(())
                 };
                 if field.data_type().is_nested() {
-                    for_each_leaf(&column, &mut |values, at| leaf(values, Shape::Nested(at)))?;
+                    for_each_leaf(&column, &mut |values, at| leaf(values, Validity::Nested(at)))?;
                 } else {
-                    leaf(&present(&column)?, Shape::Flat(column.nulls().cloned()))?;
+                    leaf(&present(&column)?, Validity::Flat(column.nulls().cloned()))?;
                 }
                 continue;
             };
@@ -123,33 +136,33 @@ impl Parquet {
                 writer.write(&values)?;
                 let mut chunk = writer.close()?;
                 schema::relabel(chunk.close_mut(), self.descriptor.column(group.chunks.len()))?;
-                group.chunks.push(Chunk::Stock(chunk));
+                group.chunks.push(ColumnChunk::Stock(chunk));
             }
         }
         Ok(group)
     }
 
-    pub fn create(&self) -> Result<ParquetFile> {
+    pub fn create(&self) -> Result<ParquetWriter> {
         let (root, properties) = (self.descriptor.root_schema_ptr(), self.properties.clone());
-        Ok(ParquetFile(SerializedFileWriter::new(Vec::new(), root, properties)?))
+        Ok(ParquetWriter(SerializedFileWriter::new(Vec::new(), root, properties)?))
     }
 }
 
 /// A Parquet file whose bytes are taken away as they are written.
-pub(crate) struct ParquetFile(SerializedFileWriter<Vec<u8>>);
+pub(crate) struct ParquetWriter(SerializedFileWriter<Vec<u8>>);
 
-impl ParquetFile {
+impl ParquetWriter {
     pub fn append(&mut self, group: RowGroup) -> Result<Bytes> {
-        let size = |chunk: &Chunk| match chunk {
-            Chunk::Bytes(_, close) => close.metadata.compressed_size(),
-            Chunk::Stock(chunk) => chunk.close().metadata.compressed_size(),
+        let size = |chunk: &ColumnChunk| match chunk {
+            ColumnChunk::Bytes(_, close) => close.metadata.compressed_size(),
+            ColumnChunk::Stock(chunk) => chunk.close().metadata.compressed_size(),
         };
         self.0.inner_mut().reserve(group.chunks.iter().map(size).sum::<i64>() as usize + 4);
         let mut writer = self.0.next_row_group()?;
         for chunk in group.chunks {
             match chunk {
-                Chunk::Bytes(bytes, close) => writer.append_column(&bytes, close)?,
-                Chunk::Stock(chunk) => chunk.append_to_row_group(&mut writer)?,
+                ColumnChunk::Bytes(bytes, close) => writer.append_column(&bytes, close)?,
+                ColumnChunk::Stock(chunk) => chunk.append_to_row_group(&mut writer)?,
             }
         }
         writer.close()?;
@@ -179,31 +192,34 @@ fn order_by_type(footer: &mut [u8], leaves: usize) {
 }
 
 /// Turns finished files back into blocks, in order, with small row groups joined.
-pub(crate) struct Splitter {
+pub(crate) struct RowGroupSplitter {
     parquet: Arc<Parquet>,
     small: Vec<RecordBatch>,
 }
 
-impl Splitter {
+impl RowGroupSplitter {
     pub fn new(parquet: Arc<Parquet>) -> Self {
         Self { parquet, small: Vec::new() }
     }
 
-    pub fn split(&mut self, file: &Bytes) -> Result<Vec<Block>> {
+    pub fn split(&mut self, file: &Bytes) -> Result<Vec<EncodedBlock>> {
         let options = schema::reader_options(&self.parquet.stored);
         let metadata = ArrowReaderMetadata::load(file, options)?;
         let mut blocks = Vec::new();
         for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows() as usize;
-            if rows >= GOOD_GROUP_ROWS || group.compressed_size() as usize >= GOOD_GROUP_BYTES / 8 {
+            let is_large =
+                rows >= GOOD_GROUP_ROWS || group.compressed_size() as usize >= GOOD_GROUP_BYTES / 8;
+            // A copy would lack the indexes and the Bloom filters.
+            if is_large && !self.parquet.is_all_stock {
                 blocks.extend(self.flush()?);
                 let leaves = self.parquet.descriptor.columns().iter().zip(group.columns());
                 let chunks = leaves.map(|(leaf, column)| {
                     let mut close = chunk::closed(column.clone(), rows);
                     schema::relabel(&mut close, Arc::clone(leaf))?;
-                    Ok(Chunk::Bytes(file.clone(), close))
+                    Ok(ColumnChunk::Bytes(file.clone(), close))
                 });
-                blocks.push(Block::RowGroup(RowGroup {
+                blocks.push(EncodedBlock::RowGroup(RowGroup {
                     rows,
                     chunks: chunks.collect::<Result<_>>()?,
                 }));
@@ -223,11 +239,11 @@ impl Splitter {
     }
 
     /// Encodes the small row groups that still wait.
-    pub fn flush(&mut self) -> Result<Option<Block>> {
+    pub fn flush(&mut self) -> Result<Option<EncodedBlock>> {
         if self.small.is_empty() {
             return Ok(None);
         }
         let rows = concat_batches(&self.parquet.physical, &std::mem::take(&mut self.small))?;
-        Ok(Some(Block::RowGroup(self.parquet.encode(&rows)?)))
+        Ok(Some(EncodedBlock::RowGroup(self.parquet.encode(&rows)?)))
     }
 }

@@ -21,12 +21,14 @@ use crate::format::Compression;
 pub(super) fn describe(
     physical: &Schema,
     compression: Compression,
+    given: Option<&WriterProperties>,
 ) -> Result<(SchemaDescriptor, WriterPropertiesPtr)> {
     let descriptor = SchemaDescriptor::new(root(physical, true)?);
-    let mut properties = WriterProperties::builder()
+    let usual = WriterProperties::builder()
         .set_compression(codec(compression))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true);
+    let mut properties = given.map_or(usual, |given| given.clone().into_builder());
     for leaf in descriptor.columns() {
         // INT96 has no agreed order, and its bytes pass for fixed-length ones only when plain.
         let is_int96 = leaf.physical_type() == Physical::INT96;
@@ -84,7 +86,7 @@ pub(super) fn stock_writers(
     Ok(ArrowRowGroupWriterFactory::try_new(&file, schema)?)
 }
 
-/// Gives a chunk the descriptor of the leaf that it is spliced in as, and drops its page index.
+/// Gives a chunk the descriptor of the leaf that it is spliced in as.
 pub(super) fn relabel(close: &mut ColumnCloseResult, leaf: ColumnDescPtr) -> Result<()> {
     let old = &close.metadata;
     let mut new = ColumnChunkMetaData::builder(leaf)
@@ -98,7 +100,7 @@ pub(super) fn relabel(close: &mut ColumnCloseResult, leaf: ColumnDescPtr) -> Res
     if let Some(statistics) = old.statistics() {
         new = new.set_statistics(statistics.clone());
     }
-    (close.metadata, close.column_index, close.offset_index) = (new.build()?, None, None);
+    close.metadata = new.build()?;
     Ok(())
 }
 

@@ -223,7 +223,7 @@ mod tests {
         let (mut ours, mut theirs) = (0, 0);
         for seed in 0..120 {
             let input = random_input(&mut fastrand::Rng::with_seed(seed));
-            let Some(block) = compress(&input) else { return };
+            let Some(block) = compress(&input) else { return assert!(!crate::vector::has_avx2()) };
             assert!(snap::raw::Decoder::new().decompress_vec(&block).unwrap() == input, "{seed}");
             ours += block.len();
             theirs += snap::raw::Encoder::new().compress_vec(&input).unwrap().len();

@@ -235,7 +235,7 @@ fn a_merge_keeps_every_value_and_joins_small_row_groups() {
         let (expected, _) = read(&parquet, write(&parquet, [whole]));
         assert_eq!(expected.column(0), batch.column(0));
 
-        let (mut splitter, mut blocks) = (Splitter::new(parquet.clone()), Vec::new());
+        let (mut splitter, mut blocks) = (RowGroupSplitter::new(parquet.clone()), Vec::new());
         for (start, rows) in [(0, 10), (10, 10), (20, 40_000), (40_020, 4), (40_024, 6)] {
             let group =
                 parquet.encode(&parquet.conform(&batch.slice(start, rows)).unwrap()).unwrap();
@@ -243,7 +243,7 @@ fn a_merge_keeps_every_value_and_joins_small_row_groups() {
         }
         blocks.extend(splitter.flush().unwrap());
         let groups = blocks.into_iter().filter_map(|block| match block {
-            Block::RowGroup(group) => Some(group),
+            EncodedBlock::RowGroup(group) => Some(group),
             _ => None,
         });
         let (merged, chunks) = read(&parquet, write(&parquet, groups));

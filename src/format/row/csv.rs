@@ -3,14 +3,14 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use super::value::{Column, Values};
+use super::value::{TextColumn, TextValues};
 use super::{Lines, RowEncoder};
 use crate::format::{CsvOutput, FileFormat};
 use crate::{Error, Result};
 
 /// Hive reads a timestamp only with a space between its date and its time.
 const GAP: u8 = b' ';
-/// All that a number, a boolean, a date or a time can be spelt with.
+/// All that a number, a boolean, a date or a time can be formatted with.
 const SPELLING: &[u8] = b" +-.0123456789:INZaefilnrstuy";
 
 #[derive(Debug)]
@@ -35,10 +35,10 @@ impl Csv {
     }
 
     /// Whether some value of the column may hold a special character. One scan mostly says no.
-    fn may_be_special(&self, column: &Column) -> bool {
+    fn may_be_special(&self, column: &TextColumn) -> bool {
         match &column.values {
-            Values::Text(_) => column.all_text().is_some_and(|text| self.has_special(text)),
-            Values::List(..) | Values::Struct(_) | Values::Map(..) => true,
+            TextValues::Text(_) => column.all_text().is_some_and(|text| self.has_special(text)),
+            TextValues::List(..) | TextValues::Struct(_) | TextValues::Map(..) => true,
             _ => self.has_special(SPELLING),
         }
     }
@@ -84,7 +84,7 @@ impl RowEncoder for Csv {
 
     fn encode(&self, batch: &RecordBatch, lines: &mut Lines) -> Result<()> {
         let columns = batch.columns().iter().map(|array| {
-            let column = Column::new(array)?;
+            let column = TextColumn::new(array)?;
             Ok((self.may_be_special(&column), column))
         });
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
@@ -135,7 +135,7 @@ impl RowEncoder for Text {
     }
 
     fn encode(&self, batch: &RecordBatch, lines: &mut Lines) -> Result<()> {
-        let column = Column::new(batch.column(0))?;
+        let column = TextColumn::new(batch.column(0))?;
         for row in 0..batch.num_rows() {
             let start = lines.bytes.len();
             match column.is_null(row) {

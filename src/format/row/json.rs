@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 
-use super::value::{Column, Values, push_front};
+use super::value::{TextColumn, TextValues, push_front};
 use super::{Lines, RowEncoder};
 use crate::format::FileFormat;
 use crate::{Error, Result};
@@ -22,19 +22,19 @@ impl RowEncoder for JsonLines {
             let mut key = vec![if columns.is_empty() { b'{' } else { b',' }];
             push_string(&mut key, field.name())?;
             key.push(b':');
-            let (len, column) = (key.len(), Column::new(array)?);
+            let (len, column) = (key.len(), TextColumn::new(array)?);
             key.resize(len.max(32), 0);
-            columns.push((key, len, Spelling::of(&column), column));
+            columns.push((key, len, Escaping::of(&column), column));
         }
         for row in 0..batch.num_rows() {
             let out = &mut lines.bytes;
             for (key, len, spelling, column) in &columns {
                 push_front(out, key, *len);
-                if *spelling == Spelling::Varied || column.is_null(row) {
+                if *spelling == Escaping::Varied || column.is_null(row) {
                     push(out, column, row)?;
                     continue;
                 }
-                let is_quoted = *spelling == Spelling::Quoted;
+                let is_quoted = *spelling == Escaping::Quoted;
                 out.extend(is_quoted.then_some(b'"'));
                 column.push(out, row, b'T')?;
                 out.extend(is_quoted.then_some(b'"'));
@@ -49,21 +49,21 @@ impl RowEncoder for JsonLines {
 
 /// What all of a column's values need. One scan of the column saves a test of each.
 #[derive(PartialEq)]
-enum Spelling {
+enum Escaping {
     Bare,
     /// Quotes, but no escapes.
     Quoted,
     Varied,
 }
 
-impl Spelling {
-    fn of(column: &Column) -> Self {
+impl Escaping {
+    fn of(column: &TextColumn) -> Self {
         let needs_escape =
             |any, byte: &u8| any | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
         match (&column.values, column.all_text()) {
             (_, Some(text)) if !text.iter().fold(false, needs_escape) => Self::Quoted,
-            (Values::Date(_) | Values::Timestamp { .. }, _) => Self::Quoted,
-            (Values::Literal(_) | Values::Integer(_), _) => Self::Bare,
+            (TextValues::Date(_) | TextValues::Timestamp { .. }, _) => Self::Quoted,
+            (TextValues::Literal(_) | TextValues::Integer(_), _) => Self::Bare,
             _ => Self::Varied,
         }
     }
@@ -89,25 +89,25 @@ fn push_all<T>(
 }
 
 /// Appends any value as JSON.
-pub(super) fn push(out: &mut Vec<u8>, column: &Column, row: usize) -> Result<()> {
+pub(super) fn push(out: &mut Vec<u8>, column: &TextColumn, row: usize) -> Result<()> {
     if column.is_null(row) {
         out.extend_from_slice(b"null");
         return Ok(());
     }
     let items = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
     let is_quoted = match &column.values {
-        Values::Text(text) => return push_string(out, text.value(row)),
-        Values::List(offsets, item) => {
+        TextValues::Text(text) => return push_string(out, text.value(row)),
+        TextValues::List(offsets, item) => {
             return push_all(out, *b"[]", items(offsets), |out, row| push(out, item, row));
         }
-        Values::Struct(fields) => {
+        TextValues::Struct(fields) => {
             return push_all(out, *b"{}", fields.iter(), |out, (name, field)| {
                 push_string(out, name)?;
                 out.push(b':');
                 push(out, field, row)
             });
         }
-        Values::Map(offsets, entries) => {
+        TextValues::Map(offsets, entries) => {
             return push_all(out, *b"{}", items(offsets), |out, row| {
                 let mut key = Vec::new();
                 entries.0.push(&mut key, row, b'T')?;
@@ -117,10 +117,10 @@ pub(super) fn push(out: &mut Vec<u8>, column: &Column, row: usize) -> Result<()>
             });
         }
         // JSON has no NaN or infinity, and null would lose the value.
-        Values::Float(values) => !values.value(row).is_finite(),
-        Values::Double(values) => !values.value(row).is_finite(),
-        Values::Date(_) | Values::Timestamp { .. } => true,
-        Values::Literal(_) | Values::Integer(_) => false,
+        TextValues::Float(values) => !values.value(row).is_finite(),
+        TextValues::Double(values) => !values.value(row).is_finite(),
+        TextValues::Date(_) | TextValues::Timestamp { .. } => true,
+        TextValues::Literal(_) | TextValues::Integer(_) => false,
     };
     if !is_quoted {
         return column.push(out, row, b'T');

@@ -14,7 +14,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 
-use super::{Block, Compression, FileFormat, FormatOptions};
+use super::{Compression, EncodedBlock, FileFormat, FormatOptions};
 use crate::{Error, Result};
 
 /// A row format of your own. Its parts roll by size, age and idleness, like those of CSV.
@@ -143,15 +143,15 @@ impl RowFormat {
     }
 
     /// Compressed blocks are whole gzip members or zstd frames, so files of them can be joined.
-    pub fn blocks(&self, lines: &BinaryArray, max_bytes: u64) -> Result<Vec<Block>> {
+    pub fn blocks(&self, lines: &BinaryArray, max_bytes: u64) -> Result<Vec<EncodedBlock>> {
         if self.compression == Compression::None {
-            return Ok(vec![Block::Lines(lines.clone())]);
+            return Ok(vec![EncodedBlock::Lines(lines.clone())]);
         }
         let (mut blocks, mut rest) = (Vec::new(), Some(lines.clone()));
         while let Some(lines) = rest {
             let (head, tail) = split(&lines, max_bytes);
             let bytes = self.compression.compress(&text(&head))?.into();
-            blocks.push(Block::Compressed { bytes, rows: head.len() });
+            blocks.push(EncodedBlock::Compressed { bytes, rows: head.len() });
             rest = tail;
         }
         Ok(blocks)
@@ -193,10 +193,11 @@ pub(super) fn text(lines: &BinaryArray) -> Bytes {
 
 /// Rows as uncompressed text, for a terminal or a pipe. Parquet stands for CSV here.
 #[derive(Debug)]
-pub struct Printer(RowFormat);
+#[cfg(feature = "datafusion")]
+pub(crate) struct PlainRows(RowFormat);
 
-impl Printer {
-    /// A printer for batches of `schema`.
+#[cfg(feature = "datafusion")]
+impl PlainRows {
     pub fn new(options: &FormatOptions, schema: &SchemaRef) -> Result<Self> {
         let options = FormatOptions { compression: None, ..options.clone() };
         let encoder = built_in(options.format.unwrap_or(FileFormat::Csv), &options)?;

@@ -14,15 +14,15 @@ use crate::clock::per_second;
 use crate::fit::cast;
 use crate::{Error, Result};
 
-/// A column, ready to be spelt row by row.
-pub(super) struct Column {
+/// A column, ready to be formatted row by row.
+pub(super) struct TextColumn {
     nulls: Option<NullBuffer>,
-    pub values: Values,
-    /// The last day that was spelt, as the next row is likely to have it too.
+    pub values: TextValues,
+    /// The last day that was formatted, as the next row is likely to have it too.
     last_day: Cell<(i64, [u8; 10])>,
 }
 
-pub(super) enum Values {
+pub(super) enum TextValues {
     Text(StringArray),
     /// Text that JSON does not quote: booleans, decimals, very large integers.
     Literal(StringArray),
@@ -35,12 +35,12 @@ pub(super) enum Values {
         unit: TimeUnit,
         zone: Option<Tz>,
     },
-    List(OffsetBuffer<i32>, Box<Column>),
-    Struct(Vec<(String, Column)>),
-    Map(OffsetBuffer<i32>, Box<(Column, Column)>),
+    List(OffsetBuffer<i32>, Box<TextColumn>),
+    Struct(Vec<(String, TextColumn)>),
+    Map(OffsetBuffer<i32>, Box<(TextColumn, TextColumn)>),
 }
 
-impl Column {
+impl TextColumn {
     pub fn new(array: &ArrayRef) -> Result<Self> {
         use DataType::*;
         let text = || Ok::<_, Error>(cast(array, &Utf8)?.as_string().clone());
@@ -51,11 +51,13 @@ impl Column {
             LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
                 return Self::new(&cast(array, &List(item.clone()))?);
             }
-            Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 => Values::Integer(integers()?),
-            Float16 | Float32 => Values::Float(cast(array, &Float32)?.as_primitive().clone()),
-            Float64 => Values::Double(array.as_primitive().clone()),
-            Date32 => Values::Date(integers()?),
-            Timestamp(unit, zone) => Values::Timestamp {
+            Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 => {
+                TextValues::Integer(integers()?)
+            }
+            Float16 | Float32 => TextValues::Float(cast(array, &Float32)?.as_primitive().clone()),
+            Float64 => TextValues::Double(array.as_primitive().clone()),
+            Date32 => TextValues::Date(integers()?),
+            Timestamp(unit, zone) => TextValues::Timestamp {
                 ticks: integers()?,
                 unit: *unit,
                 zone: zone.as_deref().map(str::parse).transpose()?,
@@ -63,25 +65,25 @@ impl Column {
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
                 let bytes = cast(array, &Binary)?;
                 let encode = |bytes: Option<&[u8]>| bytes.map(|bytes| STANDARD.encode(bytes));
-                Values::Text(bytes.as_binary::<i32>().iter().map(encode).collect())
+                TextValues::Text(bytes.as_binary::<i32>().iter().map(encode).collect())
             }
             List(_) => {
                 let list = array.as_list();
-                Values::List(list.offsets().clone(), Box::new(Self::new(list.values())?))
+                TextValues::List(list.offsets().clone(), Box::new(Self::new(list.values())?))
             }
             Struct(fields) => {
                 let columns = fields.iter().zip(array.as_struct().columns());
                 let columns =
                     columns.map(|(field, array)| Ok((field.name().clone(), Self::new(array)?)));
-                Values::Struct(columns.collect::<Result<_>>()?)
+                TextValues::Struct(columns.collect::<Result<_>>()?)
             }
             Map(..) => {
                 let map = array.as_map();
                 let entries = Box::new((Self::new(map.keys())?, Self::new(map.values())?));
-                Values::Map(map.offsets().clone(), entries)
+                TextValues::Map(map.offsets().clone(), entries)
             }
-            other if other.is_numeric() || *other == Boolean => Values::Literal(text()?),
-            _ => Values::Text(text()?),
+            other if other.is_numeric() || *other == Boolean => TextValues::Literal(text()?),
+            _ => TextValues::Text(text()?),
         };
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         Ok(Self { nulls, values, last_day: Cell::new((0, *b"1970-01-01")) })
@@ -94,7 +96,7 @@ impl Column {
 
     /// All the text of a column of text, end to end.
     pub fn all_text(&self) -> Option<&[u8]> {
-        let Values::Text(text) = &self.values else { return None };
+        let TextValues::Text(text) = &self.values else { return None };
         let offsets = text.offsets();
         Some(&text.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize])
     }
@@ -103,7 +105,7 @@ impl Column {
     #[inline(always)]
     pub fn push(&self, out: &mut Vec<u8>, row: usize, gap: u8) -> Result<()> {
         match &self.values {
-            Values::Text(text) | Values::Literal(text) => {
+            TextValues::Text(text) | TextValues::Literal(text) => {
                 let ends = &text.value_offsets()[row..row + 2];
                 push_front(
                     out,
@@ -111,14 +113,14 @@ impl Column {
                     (ends[1] - ends[0]) as usize,
                 );
             }
-            Values::Integer(values) => push_integer(out, values.value(row)),
-            Values::Float(values) => push_float(out, values.value(row)),
-            Values::Double(values) => push_float(out, values.value(row)),
-            Values::Date(days) => self.push_date(out, days.value(row))?,
-            Values::Timestamp { ticks, unit, zone } => {
+            TextValues::Integer(values) => push_integer(out, values.value(row)),
+            TextValues::Float(values) => push_float(out, values.value(row)),
+            TextValues::Double(values) => push_float(out, values.value(row)),
+            TextValues::Date(days) => self.push_date(out, days.value(row))?,
+            TextValues::Timestamp { ticks, unit, zone } => {
                 self.push_timestamp(out, ticks.value(row), *unit, zone.as_ref(), gap)?;
             }
-            Values::List(..) | Values::Struct(_) | Values::Map(..) => {
+            TextValues::List(..) | TextValues::Struct(_) | TextValues::Map(..) => {
                 super::json::push(out, self, row)?
             }
         }
@@ -134,7 +136,7 @@ impl Column {
                 return Ok(());
             }
             let number = date.year() as u32 * 10_000 + date.month() * 100 + date.day();
-            let [y0, y1, y2, y3, m0, m1, d0, d1] = spelt(eight_digits(number));
+            let [y0, y1, y2, y3, m0, m1, d0, d1] = ascii(eight_digits(number));
             self.last_day.set((days, [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]));
         }
         out.extend_from_slice(&self.last_day.get().1);
@@ -162,13 +164,13 @@ impl Column {
         self.push_date(out, seconds.div_euclid(86_400))?;
         let of_day = seconds.rem_euclid(86_400) as u32;
         let clock = of_day / 3600 * 10_000 + of_day / 60 % 60 * 100 + of_day % 60;
-        let [_, _, h0, h1, m0, m1, s0, s1] = spelt(eight_digits(clock));
+        let [_, _, h0, h1, m0, m1, s0, s1] = ascii(eight_digits(clock));
         out.extend_from_slice(&[gap, h0, h1, b':', m0, m1, b':', s0, s1]);
         if nanos != 0 {
             let (first, last) = (eight_digits(nanos / 10), (nanos % 10) as u8);
             let zeros = if last == 0 { 1 + first.leading_zeros() as usize / 8 } else { 0 };
             out.push(b'.');
-            out.extend_from_slice(&spelt(first));
+            out.extend_from_slice(&ascii(first));
             out.push(b'0' + last);
             out.truncate(out.len() - zeros);
         }
@@ -204,7 +206,7 @@ fn eight_digits(number: u32) -> u64 {
 }
 
 #[inline(always)]
-fn spelt(digits: u64) -> [u8; 8] {
+fn ascii(digits: u64) -> [u8; 8] {
     (digits | 0x3030_3030_3030_3030).to_le_bytes()
 }
 
@@ -215,7 +217,7 @@ fn push_integer(out: &mut Vec<u8>, value: i64) {
     }
     let digits = eight_digits(value as u32);
     let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
-    out.extend_from_slice(&spelt(digits >> (8 * zeros)));
+    out.extend_from_slice(&ascii(digits >> (8 * zeros)));
     out.truncate(out.len() - zeros);
 }
 
@@ -252,7 +254,7 @@ mod tests {
             let array = TimestampMicrosecondArray::from_iter_values(ticks).with_timezone_opt(zone);
             let array: ArrayRef = Arc::new(array);
             let (column, expected) =
-                (Column::new(&array).unwrap(), cast(&array, &DataType::Utf8).unwrap());
+                (TextColumn::new(&array).unwrap(), cast(&array, &DataType::Utf8).unwrap());
             for (row, expected) in expected.as_string::<i32>().iter().enumerate() {
                 let mut out = Vec::new();
                 column.push(&mut out, row, b'T').unwrap();

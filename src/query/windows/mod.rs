@@ -16,13 +16,13 @@ use datafusion::logical_expr::Aggregate;
 use parking_lot::Mutex;
 
 use self::groups::{Aggregator, edge};
-pub(crate) use self::runs::Run;
+pub(crate) use self::runs::StateRun;
 use self::sessions::Sessions;
 use super::function::Arguments;
 use super::saved::{self, Header};
 use super::steps::Rows;
 use super::time::Windowing;
-use super::watermark::Marks;
+use super::watermark::RowWatermarks;
 use crate::Result;
 use crate::checkpoint::State;
 use crate::clock::Micros;
@@ -32,14 +32,14 @@ pub(crate) struct Windows {
     aggregator: Aggregator,
     /// How many bytes of partial states may wait in memory.
     memory: usize,
-    open: Mutex<Open>,
+    open: Mutex<OpenWindows>,
     sessions: Option<Mutex<Sessions>>,
 }
 
 #[derive(Default)]
-struct Open {
+struct OpenWindows {
     /// Oldest first, because some aggregates depend on the order of their rows.
-    runs: Vec<Run>,
+    runs: Vec<StateRun>,
     /// The first runs, as checkpoints hold them.
     saved: Vec<Bytes>,
     /// The last runs, which have been neither saved nor spilled, and their size.
@@ -50,7 +50,7 @@ struct Open {
 }
 
 /// Rows with their windows, keys and arguments worked out.
-pub(crate) struct Prepared {
+pub(crate) struct WindowInput {
     rows: Rows,
     /// Start, end and keys.
     columns: Vec<ArrayRef>,
@@ -59,7 +59,7 @@ pub(crate) struct Prepared {
 
 /// The windows that end by some time, in pieces that can be finished in parallel.
 pub(crate) struct Closing {
-    runs: Vec<Run>,
+    runs: Vec<StateRun>,
     ranges: Vec<RangeInclusive<i64>>,
     until: Micros,
 }
@@ -86,10 +86,10 @@ impl Windows {
         Ok(Self { aggregator, memory, open: Mutex::default(), sessions })
     }
 
-    pub fn prepare(&self, rows: Rows) -> Result<Prepared> {
+    pub fn prepare(&self, rows: Rows) -> Result<WindowInput> {
         let edges = rows.window.iter().flatten().map(|edge| Arc::new(edge.clone()) as ArrayRef);
         let columns = edges.chain(self.aggregator.keys.evaluate(&rows.batch)?).collect();
-        Ok(Prepared { columns, arguments: self.aggregator.arguments(&rows.batch)?, rows })
+        Ok(WindowInput { columns, arguments: self.aggregator.arguments(&rows.batch)?, rows })
     }
 
     /// Whether [`drop_late`](Self::drop_late) must see the chunks in their order.
@@ -99,8 +99,12 @@ impl Windows {
 
     /// Takes rows out of the windows that had closed when they came. Returns the places of the rows
     /// that are then in no window.
-    pub fn drop_late(&self, prepared: &mut Prepared, marks: &Marks) -> Result<Vec<usize>> {
-        let Prepared { rows, columns, arguments } = prepared;
+    pub fn drop_late(
+        &self,
+        prepared: &mut WindowInput,
+        marks: &RowWatermarks,
+    ) -> Result<Vec<usize>> {
+        let WindowInput { rows, columns, arguments } = prepared;
         let mark = |row: usize| marks.at(rows.place(row));
         let keep: Vec<bool> = match &self.sessions {
             Some(sessions) => sessions.lock().admit(columns, mark)?,
@@ -127,16 +131,16 @@ impl Windows {
         Ok(late)
     }
 
-    pub fn aggregate(&self, prepared: &Prepared) -> Result<Option<Run>> {
+    pub fn aggregate(&self, prepared: &WindowInput) -> Result<Option<StateRun>> {
         if prepared.columns[0].is_empty() {
             return Ok(None);
         }
         let groups = self.aggregator.aggregate(&prepared.columns, &prepared.arguments)?;
-        Run::new(&self.aggregator.partial(groups)?, &self.aggregator).map(Some)
+        StateRun::new(&self.aggregator.partial(groups)?, &self.aggregator).map(Some)
     }
 
     /// Adds partial states, which must come in the order of the input.
-    pub fn add(&self, run: Run) -> Result<()> {
+    pub fn add(&self, run: StateRun) -> Result<()> {
         let open = &mut *self.open.lock();
         open.fresh += 1;
         open.fresh_bytes += run.memory_bytes();
@@ -149,7 +153,7 @@ impl Windows {
         Ok(())
     }
 
-    fn push(&self, open: &mut Open, run: Run) {
+    fn push(&self, open: &mut OpenWindows, run: StateRun) {
         if let Some(partial) =
             run.in_memory().filter(|_| !self.has_sessions() && open.ends.len() < 1_000_000)
         {
@@ -197,7 +201,7 @@ impl Windows {
         let closed = BooleanArray::from_unary(edge(&groups.columns, 1), |end| end <= closing.until);
         if closed.false_count() > 0 {
             let partial = aggregator.partial(groups)?;
-            self.add(Run::new(&select(&partial, &not(&closed)?)?, aggregator)?)?;
+            self.add(StateRun::new(&select(&partial, &not(&closed)?)?, aggregator)?)?;
             if closed.true_count() == 0 {
                 return Ok(None);
             }
@@ -222,7 +226,7 @@ impl Windows {
             open.saved.truncate(kept);
             open.saved.push(saved::encode(&merged)?);
             open.runs.truncate(kept);
-            open.runs.push(Run::new(&merged, aggregator)?);
+            open.runs.push(StateRun::new(&merged, aggregator)?);
             (open.fresh, open.fresh_bytes) = (0, 0);
         }
         saved::save_series(state, "windows", open.saved.iter());
@@ -236,7 +240,7 @@ impl Windows {
         let open = &mut *self.open.lock();
         for bytes in saved::series(state, "windows") {
             let partial = saved::decode(&bytes[..], &self.aggregator.types)?;
-            self.push(open, Run::new(&partial, &self.aggregator)?);
+            self.push(open, StateRun::new(&partial, &self.aggregator)?);
             open.saved.push(bytes.clone());
         }
         for (sessions, bytes) in self.sessions.iter().zip(saved::series(state, "sessions")) {

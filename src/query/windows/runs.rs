@@ -25,20 +25,20 @@ const SPILLED_ROWS: usize = 2048;
 const SAMPLE_EVERY: usize = 256;
 
 /// Partial states in order of rank. It is never empty.
-pub(crate) struct Run {
+pub(crate) struct StateRun {
     pub(super) rows: usize,
     pub(super) first_end: i64,
     pub(super) last_end: i64,
     ranks: RangeInclusive<i64>,
-    place: Place,
+    place: RunStorage,
 }
 
-enum Place {
+enum RunStorage {
     Memory { partial: Partial, ranks: ScalarBuffer<i64> },
     Disk { file: Arc<Mutex<File>>, offset: u64, len: usize },
 }
 
-impl Run {
+impl StateRun {
     pub(super) fn new(partial: &[ArrayRef], aggregator: &Aggregator) -> Result<Self> {
         let mut order: Vec<_> = ranks(partial, aggregator)?.into_iter().zip(0u32..).collect();
         order.sort_unstable_by_key(|entry| entry.0);
@@ -54,15 +54,15 @@ impl Run {
             first_end: ends.clone().min().unwrap_or(i64::MAX),
             last_end: ends.max().unwrap_or(i64::MIN),
             ranks: ranks[0]..=ranks[ranks.len() - 1],
-            place: Place::Memory { partial, ranks },
+            place: RunStorage::Memory { partial, ranks },
         }
     }
 
     /// The partial states, unless they have been spilled.
     pub(super) fn in_memory(&self) -> Option<&Partial> {
         match &self.place {
-            Place::Memory { partial, .. } => Some(partial),
-            Place::Disk { .. } => None,
+            RunStorage::Memory { partial, .. } => Some(partial),
+            RunStorage::Disk { .. } => None,
         }
     }
 
@@ -74,8 +74,8 @@ impl Run {
 
     fn within(&self, range: &RangeInclusive<i64>, aggregator: &Aggregator) -> Result<Partial> {
         let (partial, ranks) = match &self.place {
-            Place::Memory { partial, ranks } => (partial.clone(), ranks.clone()),
-            Place::Disk { file, offset, len } => {
+            RunStorage::Memory { partial, ranks } => (partial.clone(), ranks.clone()),
+            RunStorage::Disk { file, offset, len } => {
                 let mut bytes = vec![0; *len];
                 let mut file = file.lock();
                 file.seek(SeekFrom::Start(*offset)).and_then(|_| file.read_exact(&mut bytes))?;
@@ -105,16 +105,16 @@ fn ranks(partial: &[ArrayRef], aggregator: &Aggregator) -> Result<Vec<i64>> {
 }
 
 /// Cuts all ranks into ranges with about the same number of rows.
-pub(super) fn ranges(runs: &[Run]) -> Vec<RangeInclusive<i64>> {
+pub(super) fn ranges(runs: &[StateRun]) -> Vec<RangeInclusive<i64>> {
     let mut samples = Vec::new();
     for run in runs {
         match &run.place {
-            Place::Memory { ranks, .. } => {
+            RunStorage::Memory { ranks, .. } => {
                 samples.extend(
                     ranks.chunks(SAMPLE_EVERY).map(|some| (some[some.len() - 1], some.len())),
                 );
             }
-            Place::Disk { .. } => samples.push((*run.ranks.end(), run.rows)),
+            RunStorage::Disk { .. } => samples.push((*run.ranks.end(), run.rows)),
         }
     }
     samples.sort_unstable();
@@ -132,7 +132,7 @@ pub(super) fn ranges(runs: &[Run]) -> Vec<RangeInclusive<i64>> {
 
 /// All partial states in a range of ranks, older runs first.
 pub(super) fn gather(
-    runs: &[Run],
+    runs: &[StateRun],
     range: &RangeInclusive<i64>,
     aggregator: &Aggregator,
 ) -> Result<Option<Partial>> {
@@ -154,7 +154,7 @@ pub(super) fn gather(
 }
 
 /// Merges runs into a temporary file.
-pub(super) fn spill(runs: &[Run], aggregator: &Aggregator) -> Result<Vec<Run>> {
+pub(super) fn spill(runs: &[StateRun], aggregator: &Aggregator) -> Result<Vec<StateRun>> {
     let failed = |error: std::io::Error| {
         let place = format!("spilling windows to {}", std::env::temp_dir().display());
         Error::from(error).context(place).with_help("make room there, set TMPDIR or raise --memory")
@@ -163,16 +163,16 @@ pub(super) fn spill(runs: &[Run], aggregator: &Aggregator) -> Result<Vec<Run>> {
     let (mut spilled, mut offset) = (Vec::new(), 0);
     for range in ranges(runs) {
         let Some(partial) = gather(runs, &range, aggregator)? else { continue };
-        let merged = Run::new(&aggregator.partial(aggregator.merge(&partial)?)?, aggregator)?;
-        let Place::Memory { partial, ranks } = &merged.place else { continue };
+        let merged = StateRun::new(&aggregator.partial(aggregator.merge(&partial)?)?, aggregator)?;
+        let RunStorage::Memory { partial, ranks } = &merged.place else { continue };
         for from in (0..merged.rows).step_by(SPILLED_ROWS) {
             let rows = SPILLED_ROWS.min(merged.rows - from);
             let piece: Partial =
                 partial.iter().map(|column| own(column.slice(from, rows))).collect();
             let bytes = saved::encode(&piece)?;
             file.lock().write_all(&bytes).map_err(failed)?;
-            let place = Place::Disk { file: file.clone(), offset, len: bytes.len() };
-            spilled.push(Run { place, ..Run::sorted(piece, ranks.slice(from, rows)) });
+            let place = RunStorage::Disk { file: file.clone(), offset, len: bytes.len() };
+            spilled.push(StateRun { place, ..StateRun::sorted(piece, ranks.slice(from, rows)) });
             offset += bytes.len() as u64;
         }
     }

@@ -1,33 +1,30 @@
 //! Opening a job: checking that it is the same one, taking its log, and finishing what was begun.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
+use tracing::Instrument;
 
-use super::complete::Registrar;
-use super::entry::{Entry, Loaded, Publication, Shape};
-use super::neighbours::Neighbour;
-use super::output_log::OutputLog;
-use super::table::Table;
-use super::{
-    COLUMNS_KEY, Ledger, Opening, fresh_id, identity, neighbours, overwrite, table_formats,
-};
-use crate::checkpoint::{Log, SIDE_FILES, SavedState, epoch_of};
-use crate::sink::place::Place;
+use super::CommitLog;
+use super::cleanup::tidy;
+use crate::checkpoint::SavedState;
+use crate::sink::log::entry::{Entry, Loaded, Publication, SinkIdentity};
+use crate::sink::log::identity;
+use crate::sink::log::job_log::{JobLog, fresh_id};
+use crate::sink::log::receipt::{Receipts, output_is_ahead};
+use crate::sink::log::siblings::{self, SiblingJob};
+use crate::sink::log::table::{COLUMNS_KEY, TableDefinition};
+use crate::sink::place::JobPaths;
+use crate::sink::publish::destination;
 use crate::sink::write::{Plan, Staging};
-use crate::sink::{FileSink, Mode};
-use crate::store::{Lock, join};
+use crate::sink::{FileSink, Mode, Opening};
 use crate::{Error, Result};
 
-/// A process that was just killed can hold its lock a moment longer.
-const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 const MARKER_PREFIX: &str = "log-";
 
-impl Ledger {
-    /// Takes over the job. Files of earlier attempts stay until [`sweep`](Self::sweep).
+impl CommitLog {
+    /// Takes over the job. Files of earlier attempts stay until [`JobLog::sweep`].
     pub fn open<'a>(
         sink: &'a FileSink,
         schema: &'a SchemaRef,
@@ -36,73 +33,83 @@ impl Ledger {
         Box::pin(async move {
             let plan =
                 (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
-            table_formats::refuse(&sink.place()?.output).await?;
+            destination(sink)?.check().await?;
             let plan = plan.map(Arc::new);
             loop {
-                let (mut ledger, draft) = Self::read(sink, opening.clone()).await?;
-                let recovered = ledger.recover(plan.clone(), draft).await;
+                let (mut commit_log, draft) = Self::read(sink, opening.clone()).await?;
+                let span = tracing::info_span!("recover", job = sink.options.job);
+                let recovered = commit_log.recover(plan.clone(), draft).instrument(span).await;
                 // An owner that was only paused has had its proposal accepted since the log was read.
-                let proposal = ledger.entry.proposal.as_ref();
-                if !proposal.is_some_and(|proposal| ledger.output.has_accepted(&proposal.id)) {
-                    return ledger.log.explain(recovered).await.map(|()| ledger);
+                let proposal = commit_log.job.entry.proposal.as_ref();
+                if !proposal.is_some_and(|proposal| commit_log.publisher.has_accepted(&proposal.id))
+                {
+                    return commit_log.job.log.explain(recovered).await.map(|()| commit_log);
                 }
             }
         })
     }
 
     async fn recover(&mut self, plan: Option<Arc<Plan>>, draft: SavedState) -> Result<()> {
-        let others = meet_neighbours(&self.sink, &self.place, &mut self.output).await?;
+        self.publisher.recover().await?;
+        let others =
+            tidy(&self.job.sink, siblings::read_others(&self.job.place, &*self.destination).await?)
+                .await;
         self.check_receipts().await?;
         self.check_run(plan.as_deref(), &others).await?;
         self.choose_draft(plan.as_deref(), draft).await?;
-        let Opening { is_stream, cannot_replay, .. } = self.opening;
-        self.entry.is_overwriting = self.overwrite.is_some() && (!is_stream || cannot_replay);
-        if !self.sink.options.accept_change {
-            self.entry.rewrite = None;
+        let Opening { is_stream, cannot_replay, .. } = self.job.opening;
+        self.job.entry.is_overwriting =
+            self.job.overwrite.is_some() && (!is_stream || cannot_replay);
+        if !self.job.sink.options.accept_change {
+            self.job.entry.rewrite = None;
         }
         self.take().await?;
         self.renew_overwrite().await?;
 
-        if (self.overwrite.is_some() || cannot_replay) && self.entry.draft.is_none() {
-            self.settle(self.entry.phase).await?;
-            self.saved = SavedState::default();
+        if (self.job.overwrite.is_some() || cannot_replay) && self.job.entry.draft.is_none() {
+            self.settle(self.job.entry.phase).await?;
+            self.job.saved = SavedState::default();
         }
         if let Some(plan) = plan {
-            let earlier = self.table.clone();
+            let earlier = self.job.table.clone();
             self.adopt(plan)?;
-            // Held pieces have the old types too, and only parts that are in place are rewritten.
-            if self.type_change().is_some() && !self.entry.held.is_empty() {
-                let own = std::mem::replace(&mut self.table, earlier);
-                self.settle(self.entry.phase).await?;
-                self.table = own;
+            // Held staged files have the old types too, and only parts that are in place are rewritten.
+            if self.publisher.must_change_types(&self.job) && !self.job.entry.held.is_empty() {
+                let own = std::mem::replace(&mut self.job.table, earlier);
+                self.settle(self.job.entry.phase).await?;
+                self.job.table = own;
             }
         }
-        if let Some(mode) = self.overwrite {
-            self.planned = Some(self.plan_overwrite(mode).await?);
+        if let Some(mode) = self.job.overwrite {
+            self.job.planned = Some(self.plan_overwrite(mode).await?);
         }
-        self.catch_up_metastore().await
+        self.publisher.start(&mut self.job).await
     }
 
     /// Refuses a state that is older than the output, unless the run replaces all of that.
     async fn check_receipts(&mut self) -> Result<()> {
-        self.read_receipts().await?;
-        if self.published <= self.entry.publications {
+        let log_id = &self.job.entry.log_id;
+        let mut receipts = Receipts::read(&self.job.place, log_id).await?;
+        receipts.published = receipts.published.max(self.publisher.publications(log_id));
+        self.job.receipts = receipts;
+        if self.job.receipts.published <= self.job.entry.publications {
             return Ok(());
         }
-        if self.overwrite != Some(Mode::Overwrite) {
-            return Err(self.output_is_ahead());
+        if self.job.overwrite != Some(Mode::Overwrite) {
+            return Err(output_is_ahead(&self.job.place));
         }
         // All that it has left to do was done long ago.
-        let entry = &mut self.entry;
+        let entry = &mut self.job.entry;
         (entry.held, entry.pending, entry.overwrite) = (Vec::new(), Publication::default(), None);
         Ok(())
     }
 
     /// Locks the job where that is possible, and reads its log. Also returns the draft's state.
     pub(super) async fn read(sink: &FileSink, opening: Opening) -> Result<(Self, SavedState)> {
-        let (place, options) = (sink.place()?, &sink.options);
-        let locks = lock(&place).await?;
-        let loaded = Loaded::read(&place, options.tolerable_checkpoint_failures).await?;
+        let (place, options, destination) = (sink.place()?, &sink.options, destination(sink)?);
+        let locks = place.lock().await?;
+        let loaded =
+            Loaded::read(&place, options.tolerable_checkpoint_failures, &*destination).await?;
         let Loaded { log, entry, committed, draft } = loaded;
         // Had a restart the right to retake the log, two owners would fence each other for ever.
         let owner = sink.owner.lock().clone();
@@ -115,59 +122,65 @@ impl Ledger {
 
         let is_restart = opening.is_stream && !opening.cannot_replay && entry.committed.is_some();
         let overwrite = options.mode.filter(|mode| *mode != Mode::Append && !is_restart);
-        let mut output = OutputLog::read(&place, options.tolerable_checkpoint_failures).await?;
-        output.skips_lost_files = options.accept_change || overwrite == Some(Mode::Overwrite);
-        let binding = entry.committed.as_ref();
-        let table = binding.map(|binding| Table::of_binding(binding, &committed.values));
-        let shape = binding.and_then(|binding| binding.shape.clone());
-        let ledger = Self {
+        let skips_lost_files = options.accept_change || overwrite == Some(Mode::Overwrite);
+        let publisher = destination.publisher(skips_lost_files).await?;
+        let committed_state = entry.committed.as_ref();
+        let table = committed_state
+            .map(|committed_state| TableDefinition::of_state(committed_state, &committed.values));
+        let shape = committed_state.and_then(|committed_state| committed_state.shape.clone());
+        let job = JobLog {
             sink: sink.clone(),
-            rolling: sink.rolling_policy(),
             staging: Staging::new(sink, place.clone(), entry.epoch),
             plan: None,
             shape: shape.zip(committed.values.get(COLUMNS_KEY).cloned()),
             table: table.transpose().map_err(|error| error.context(&place))?.flatten(),
             log,
-            output,
             in_doubt: None,
             saved: committed.clone(),
             committed,
             overwrite,
             planned: None,
-            published: 0,
-            receipts: Vec::new(),
-            reporter: Default::default(),
-            last_checkpoint: sink.clock.now(),
-            registrar: sink.metastore()?.map(Registrar::new),
-            failure: None,
-            summary: Default::default(),
+            receipts: Receipts::default(),
+            skips_lost_files,
             _locks: locks,
             place,
             opening,
             entry,
         };
-        Ok((ledger, draft))
+        let commit_log = Self {
+            job,
+            destination,
+            publisher,
+            rolling: sink.rolling_policy(),
+            reporter: Default::default(),
+            last_checkpoint: sink.clock.now(),
+            failure: None,
+            summary: Default::default(),
+            unreported: Vec::new(),
+        };
+        Ok((commit_log, draft))
     }
 
     /// Refuses a run that could write rows twice, mix two tables, or delete what is not ours.
-    async fn check_run(&self, plan: Option<&Plan>, others: &[Neighbour]) -> Result<()> {
-        let (options, place, entry) = (&self.sink.options, &self.place, &self.entry);
-        if self.overwrite.is_some() {
-            if self.opening.share.is_some() {
+    async fn check_run(&self, plan: Option<&Plan>, others: &[SiblingJob]) -> Result<()> {
+        let (options, place, entry) = (&self.job.sink.options, &self.job.place, &self.job.entry);
+        if self.job.overwrite.is_some() {
+            if self.job.opening.share.is_some() {
                 let problem =
                     "one share of an input cannot overwrite: it would delete the others' rows";
                 return Err(Error::bad_config(problem)
                     .with_help("give the shares a new output, or --mode append"));
             }
-            neighbours::check_published(others)?;
-            overwrite::check_replaceable(place, options, entry).await?;
+            siblings::check_published(others)?;
+            self.destination.check_replaceable(entry).await?;
         }
-        let is_unknown = entry.committed.is_none() && others.iter().all(Neighbour::is_blank);
-        if options.mode.is_none() && (is_unknown || self.opening.cannot_replay) {
-            let files = overwrite::data_files(place).await?;
-            if !files.is_empty() || (self.opening.cannot_replay && entry.pieces().next().is_some())
+        let is_unknown = entry.committed.is_none() && others.iter().all(SiblingJob::is_blank);
+        if options.mode.is_none() && (is_unknown || self.job.opening.cannot_replay) {
+            let files = self.destination.live_files().await?;
+            if !files.is_empty()
+                || (self.job.opening.cannot_replay && entry.files().next().is_some())
             {
-                let why = match self.opening.cannot_replay {
+                let why = match self.job.opening.cannot_replay {
                     true => "and this input cannot be replayed to tell which of its rows are new",
                     false => "but no job's state says where they came from",
                 };
@@ -175,39 +188,42 @@ impl Ledger {
                     .with_help("choose --mode append or --mode overwrite, or another output"));
             }
         }
-        if self.overwrite == Some(Mode::Overwrite) {
+        if self.job.overwrite == Some(Mode::Overwrite) {
             return Ok(());
         }
-        let table = self.binding_table().filter(|_| !self.replaces_all());
-        let fit = table.zip(plan).map(|(table, plan)| table.fit(&Table::of_plan(plan)));
+        let table = self.publisher.table(&self.job).filter(|_| !self.job.replaces_all());
+        let fit = table.zip(plan).map(|(table, plan)| table.fit(&TableDefinition::of_plan(plan)));
         // What no option can settle is said first.
         let only_types_differ = fit.as_ref().is_none_or(|fit| fit.conflicts.is_empty());
         if only_types_differ && options.accept_change {
             return Ok(());
         }
         if only_types_differ {
-            let binding = entry.committed.as_ref();
-            let binding =
-                binding.filter(|_| self.overwrite.is_none() && !self.opening.cannot_replay);
+            let committed_state = entry.committed.as_ref();
+            let committed_state = committed_state
+                .filter(|_| self.job.overwrite.is_none() && !self.job.opening.cannot_replay);
             let mut changes = Vec::new();
-            if let Some(old) = binding {
-                changes.extend(identity::differences(&old.identity, &self.opening.identity));
+            if let Some(old) = committed_state {
+                changes.extend(identity::differences(&old.identity, &self.job.opening.identity));
             }
             changes.extend(plan.iter().flat_map(|plan| self.changes(plan)));
             identity::refuse(&self.not_the_same(), &changes)?;
         }
-        fit.map_or(Ok(()), |fit| fit.require_compatible(place).map(drop))
+        if let Some(fit) = fit {
+            fit.require_compatible(place)?;
+        }
+        Ok(())
     }
 
     fn not_the_same(&self) -> String {
-        format!("job {:?} at {} is not the one that ran before", self.place.job, self.place)
+        format!("job {:?} at {} is not the one that ran before", self.job.place.job, self.job.place)
     }
 
     /// How the plan differs from what this job's rows were written with.
     fn changes(&self, plan: &Plan) -> Vec<String> {
-        let has_rows = self.entry.has_rows() || self.plan.is_some();
+        let has_rows = self.job.entry.has_rows() || self.job.plan.is_some();
         let Some(((shape, _), old)) =
-            self.shape.as_ref().zip(self.table.as_ref()).filter(|_| has_rows)
+            self.job.shape.as_ref().zip(self.job.table.as_ref()).filter(|_| has_rows)
         else {
             return Vec::new();
         };
@@ -225,18 +241,18 @@ impl Ledger {
 
     /// Keeps an interrupted run's draft only if this run would have made the same.
     async fn choose_draft(&mut self, plan: Option<&Plan>, saved: SavedState) -> Result<()> {
-        let Some((draft, plan)) = self.entry.draft.take().zip(plan) else { return Ok(()) };
-        let columns = Table::of_plan(plan).saved_columns()?;
-        let is_same = self.opening.resume_draft
-            && draft.overwrite == self.overwrite
-            && draft.binding.identity == self.opening.identity
-            && draft.binding.shape == Some(Shape::of(plan))
+        let Some((draft, plan)) = self.job.entry.draft.take().zip(plan) else { return Ok(()) };
+        let columns = TableDefinition::of_plan(plan).saved_columns()?;
+        let is_same = self.job.opening.resume_draft
+            && draft.overwrite == self.job.overwrite
+            && draft.committed_state.identity == self.job.opening.identity
+            && draft.committed_state.shape == Some(SinkIdentity::of(plan))
             && saved.values.get(COLUMNS_KEY) == Some(&columns);
-        // An overwrite publishes held pieces first, in an entry that has no place for a draft.
-        if is_same && (self.overwrite.is_none() || self.entry.held.is_empty()) {
-            let staged = self.place.staged_names().await?;
-            if draft.pieces.iter().all(|piece| staged.contains(&piece.staged)) {
-                (self.entry.draft, self.saved) = (Some(draft), saved);
+        // An overwrite publishes held staged files first, in an entry that has no place for a draft.
+        if is_same && (self.job.overwrite.is_none() || self.job.entry.held.is_empty()) {
+            let staged = self.job.place.staged_names().await?;
+            if draft.files.iter().all(|file| staged.contains(&file.staged)) {
+                (self.job.entry.draft, self.job.saved) = (Some(draft), saved);
             }
         }
         Ok(())
@@ -244,18 +260,20 @@ impl Ledger {
 
     /// Fences the previous owner, and publishes what it had committed.
     pub(super) async fn take(&mut self) -> Result<()> {
-        self.log.take(&self.entry).await?;
-        *self.sink.owner.lock() = Some(self.entry.owner.clone());
-        if !self.entry.is_marked {
-            let marker = self.place.own(&format!("{MARKER_PREFIX}{}", self.entry.log_id));
-            self.place.output.put(&marker, Default::default()).await?;
-            self.place.output.sync(&self.place.own("")).await?;
+        self.job.log.take(&self.job.entry).await?;
+        *self.job.sink.owner.lock() = Some(self.job.entry.owner.clone());
+        if !self.job.entry.is_marked {
+            let marker = self.job.place.own(&format!("{MARKER_PREFIX}{}", self.job.entry.log_id));
+            self.job.place.output.put(&marker, Default::default()).await?;
+            self.job.place.output.sync(&self.job.place.own("")).await?;
         }
-        self.withdraw_proposal().await?;
-        self.sweep_receipts().await?;
-        if !self.place.has_log_in_output() && self.published <= self.entry.publications {
+        self.publisher.withdraw_proposal(&mut self.job).await?;
+        Receipts::sweep(&self.job.place).await?;
+        if !self.job.place.has_log_in_output()
+            && self.job.receipts.published <= self.job.entry.publications
+        {
             // It may still list parts as pending.
-            self.write_receipt().await?;
+            self.job.write_receipt().await?;
         }
         self.publish(false).await?;
         self.check_held().await
@@ -263,95 +281,31 @@ impl Ledger {
 
     /// Changes the columns. Those that the job has must stay.
     pub fn set_schema(&mut self, schema: &SchemaRef) -> Result<Arc<Plan>> {
-        let plan = Plan::new(&self.sink, schema)?;
-        let is_free = self.sink.options.accept_change || self.overwrite == Some(Mode::Overwrite);
-        if self.plan.is_some() || !is_free {
+        let plan = Plan::new(&self.job.sink, schema)?;
+        let is_free =
+            self.job.sink.options.accept_change || self.job.overwrite == Some(Mode::Overwrite);
+        if self.job.plan.is_some() || !is_free {
             identity::refuse(&self.not_the_same(), &self.changes(&plan))?;
         }
         self.adopt(plan.into())
     }
 
     fn adopt(&mut self, plan: Arc<Plan>) -> Result<Arc<Plan>> {
-        // A run that is refused must not leave the new columns behind as the file's own.
-        match self.single_file_refusal(&plan)? {
+        // A run that is refused must not leave the new columns behind as the output's own.
+        match self.publisher.adopt(&self.job, &plan)? {
             Some(refusal) => _ = plan.refusal.set(refusal),
             None => {
-                let table = Table::of_plan(&plan);
-                self.shape = Some((Shape::of(&plan), table.saved_columns()?));
-                self.table = Some(table);
+                let table = TableDefinition::of_plan(&plan);
+                self.job.shape = Some((SinkIdentity::of(&plan), table.saved_columns()?));
+                self.job.table = Some(table);
             }
         }
-        self.registrar.iter_mut().for_each(Registrar::forget);
-        Ok(self.plan.insert(plan).clone())
+        Ok(self.job.plan.insert(plan).clone())
     }
-
-    /// Deletes the staged files and side files of epochs below `end` that no entry of ours names.
-    ///
-    /// Files of a later epoch belong to a newer owner, even if this one has not heard of it.
-    pub async fn sweep(&self, end: u64) -> Result<()> {
-        let entries = || std::iter::once(&self.entry).chain(&self.in_doubt);
-        let is_old = |name: &String| epoch_of(name).is_some_and(|epoch| epoch < end);
-
-        let kept: BTreeSet<&str> = entries().flat_map(Entry::staged_files).collect();
-        let mut staged = self.place.staged_names().await?;
-        staged.retain(|name| is_old(name) && !kept.contains(name.as_str()));
-        let staged: Vec<String> = staged.iter().map(|name| self.place.staging(name)).collect();
-        self.place.output.delete(staged).await?;
-
-        let kept: BTreeSet<String> = entries().flat_map(Entry::side_files).collect();
-        let (names, _) = self.place.state.list(SIDE_FILES).await?;
-        let side_files =
-            names.iter().filter(|name| is_old(name)).map(|name| join(SIDE_FILES, name));
-        let side_files: Vec<String> = side_files.filter(|name| !kept.contains(name)).collect();
-        self.place.state.delete(side_files).await
-    }
-}
-
-/// Finishes what other jobs have left undone, and returns those that remain.
-pub(super) async fn meet_neighbours(
-    sink: &FileSink,
-    place: &Place,
-    output: &mut OutputLog,
-) -> Result<Vec<Neighbour>> {
-    output.finish_operation().await?;
-    let others = neighbours::read_others(place).await?;
-    // Rows with no table in the output's log were written in format 1.
-    if output.entry.table.is_none()
-        && let Some((table, writers)) = neighbours::recorded_table(place, &others).await?
-        && !writers.is_empty()
-    {
-        while output.entry.table.is_none() {
-            let mut next = output.entry.clone();
-            (next.table, next.writers, next.may_mix_types) =
-                (Some(table.clone()), writers.clone(), true);
-            output.try_append(next).await?;
-        }
-    }
-    Ok(neighbours::tidy(sink, others).await)
-}
-
-/// Makes the job's directories, and locks those that are local.
-async fn lock(place: &Place) -> Result<Vec<Lock>> {
-    let own = place.output.child(&place.own(""))?;
-    let (staging, state) = (["staging"].as_slice(), [Log::DIRECTORY, SIDE_FILES].as_slice());
-    let mut directories = match place.has_log_in_output() {
-        true => vec![(own, [staging, state].concat())],
-        false => vec![(own, staging.to_vec()), (place.state.clone(), state.to_vec())],
-    };
-    // Two jobs could not agree on the offsets in one file.
-    if place.file.is_some() {
-        directories.push((place.output.child(&place.jobs)?, Vec::new()));
-    }
-    let mut locks = Vec::new();
-    for (store, names) in directories {
-        store.create_directories(&names).await?;
-        locks.push(store.lock(LOCK_PATIENCE).await?);
-    }
-    Ok(locks)
 }
 
 /// Makes sure that the log and the output belong together.
-async fn check_marker(place: &Place, entry: Option<&Entry>) -> Result<()> {
+async fn check_marker(place: &JobPaths, entry: Option<&Entry>) -> Result<()> {
     let (files, _) = place.output.list(&place.own("")).await?;
     let marker = files.iter().find_map(|name| name.strip_prefix(MARKER_PREFIX));
     let (job, state) = (&place.job, &place.state);

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
-use super::publish::data_directories;
-use super::{Checkpoint, CheckpointKind, Ledger};
+use super::CommitLog;
 use crate::Result;
 use crate::checkpoint::{Share, envelope};
 use crate::clock::Micros;
+use crate::sink::log::entry::{Due, Entry};
+use crate::sink::publish::data_directories;
+use crate::sink::{Checkpoint, CheckpointKind};
 use crate::store::{Store, retry, split};
 
 impl Share {
@@ -21,7 +22,7 @@ impl Share {
         format!("shares/{input:016x}.{number}-of-{}", self.of)
     }
 
-    async fn read_report(&self, store: &Store, number: u16) -> Result<Report> {
+    async fn read_report(&self, store: &Store, number: u16) -> Result<ShareReport> {
         let name = self.report_name(number);
         let report = store.get(&name).await?.map(|bytes| envelope::open(&bytes)).transpose();
         Ok(report
@@ -30,16 +31,8 @@ impl Share {
     }
 }
 
-/// When one share found a partition complete.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(in crate::sink) struct Due {
-    /// The watermark that it takes, if it is a time partition.
-    pub watermark: Option<Micros>,
-    pub found_at: Micros,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Report {
+struct ShareReport {
     watermark: Option<Micros>,
     /// When it last had nothing left to read.
     caught_up_at: Option<Micros>,
@@ -48,7 +41,7 @@ struct Report {
     awaiting: BTreeMap<String, Due>,
 }
 
-impl Report {
+impl ShareReport {
     /// As within one job, a share that has caught up and stays quiet holds nothing back.
     fn has_passed(&self, directory: &str, due: Due) -> bool {
         let is_past = self.awaiting.contains_key(directory)
@@ -61,12 +54,12 @@ impl Report {
 /// What a share remembers between checkpoints.
 #[derive(Debug, Default)]
 pub(super) struct Reporter {
-    written: Option<Report>,
+    written: Option<ShareReport>,
     /// What has been marked for other shares, and is still in their reports.
     marked: BTreeMap<String, Due>,
 }
 
-impl Ledger {
+impl CommitLog {
     /// Reports how far this share has published, and marks the partitions that all shares have passed.
     /// `since` is when the checkpoint before this one began.
     pub(super) async fn meet_shares(
@@ -74,13 +67,13 @@ impl Ledger {
         checkpoint: &Checkpoint,
         since: Micros,
     ) -> Result<()> {
-        let Some(share) = self.opening.share.clone() else { return Ok(()) };
-        let store = self.place.shared()?;
+        let Some(share) = self.job.opening.share.clone() else { return Ok(()) };
+        let store = self.job.place.shared()?;
         let others = (1..=share.of).filter(|number| *number != share.number);
         let others = others.map(|number| share.read_report(&store, number));
         let mut reports = futures::future::try_join_all(others).await?;
 
-        let Entry { held, open_partitions, awaiting, .. } = &self.entry;
+        let Entry { held, open_partitions, awaiting, .. } = &self.job.entry;
         let timeless = open_partitions.iter().filter(|(_, partition)| partition.bucket.is_none());
         let unfinished =
             data_directories(held).into_iter().chain(timeless.map(|(name, _)| &**name));
@@ -91,7 +84,7 @@ impl Ledger {
             caught_up_at = Some(since);
         }
         let has_ended = checkpoint.kind == CheckpointKind::End;
-        let own = Report {
+        let own = ShareReport {
             watermark: if has_ended { Some(Micros::MAX) } else { checkpoint.watermark },
             caught_up_at,
             unfinished: unfinished.map(String::from).collect(),
@@ -103,7 +96,7 @@ impl Ledger {
                 let (directory, file) = split(&name);
                 store.delete_cut_writes(directory, file).await?;
             }
-            retry(self.staging.tries, || store.replace(&name, bytes.clone().into())).await?;
+            retry(self.job.staging.tries, || store.replace(&name, bytes.clone().into())).await?;
             self.reporter.written = Some(own.clone());
         }
 
@@ -114,11 +107,11 @@ impl Ledger {
             |(directory, due): &(&String, &Due)| self.reporter.marked.get(*directory) != Some(due);
         let new: Vec<String> = passed.iter().filter(is_new).map(|(name, _)| name.clone()).collect();
         self.mark_complete(&new).await?;
-        let mut next = self.entry.clone();
+        let mut next = self.job.entry.clone();
         next.awaiting.retain(|directory, _| !passed.contains_key(directory));
         self.reporter.marked = passed;
-        if next != self.entry {
-            self.append(next).await?;
+        if next != self.job.entry {
+            self.job.append(next).await?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::plan::Plan;
 use super::queues::Queues;
 use super::run::sort;
 use crate::memory::Spill;
-use crate::sink::piece::Piece;
+use crate::sink::staged::StagedFile;
 use crate::store::CONCURRENCY;
 use crate::{Error, Result};
 
@@ -25,7 +25,7 @@ use crate::{Error, Result};
 const MIN_RUN_ROWS: usize = 2048;
 const MIN_SLICE_ROWS: usize = 64;
 
-/// What one turn brings.
+/// What one ticket brings.
 #[derive(Debug, Default)]
 pub(super) struct Delivery {
     pub rows: Vec<Routed>,
@@ -37,7 +37,7 @@ pub(super) struct Delivery {
 struct Intake {
     order: InOrder<(Delivery, usize)>,
     early_bytes: usize,
-    group: Group,
+    group: QueueGroup,
     /// Groups that are ready to be sorted, each with its number.
     ready: VecDeque<(u64, Vec<Routed>)>,
     groups: u64,
@@ -45,7 +45,7 @@ struct Intake {
 }
 
 #[derive(Debug, Default)]
-struct Group {
+struct QueueGroup {
     batches: Vec<Routed>,
     rows: usize,
     bytes: usize,
@@ -54,7 +54,7 @@ struct Group {
 
 impl Intake {
     fn end_group(&mut self) {
-        let Group { batches, .. } = std::mem::take(&mut self.group);
+        let QueueGroup { batches, .. } = std::mem::take(&mut self.group);
         if !batches.is_empty() {
             self.ready.push_back((self.groups, batches));
             self.groups += 1;
@@ -63,13 +63,13 @@ impl Intake {
 }
 
 #[derive(Debug)]
-pub(super) struct Buffer {
+pub(super) struct WriteBuffer {
     staging: Arc<Staging>,
     pub plan: Option<Arc<Plan>>,
     spill: Arc<Spill>,
-    turns: AtomicU64,
+    tickets: AtomicU64,
     /// Each open turn holds this for reading.
-    open_turns: Arc<RwLock<()>>,
+    open_tickets: Arc<RwLock<()>>,
     intake: Mutex<Intake>,
     caught_up: Condvar,
     queues: Option<Mutex<Queues>>,
@@ -77,7 +77,7 @@ pub(super) struct Buffer {
     pub is_full: AtomicBool,
 }
 
-impl Buffer {
+impl WriteBuffer {
     pub fn new(staging: &Arc<Staging>, plan: Option<Arc<Plan>>) -> Arc<Self> {
         let spill = staging.spill();
         let queues = plan.clone().map(|plan| Queues::new(staging.clone(), plan, spill.clone()));
@@ -85,8 +85,8 @@ impl Buffer {
             staging: staging.clone(),
             plan,
             spill,
-            turns: AtomicU64::new(0),
-            open_turns: Arc::default(),
+            tickets: AtomicU64::new(0),
+            open_tickets: Arc::default(),
             intake: Mutex::default(),
             caught_up: Condvar::new(),
             queues: queues.map(Mutex::new),
@@ -95,8 +95,11 @@ impl Buffer {
         })
     }
 
-    pub fn begin_turn(&self) -> (u64, Option<OwnedRwLockReadGuard<()>>) {
-        (self.turns.fetch_add(1, Ordering::Relaxed), self.open_turns.clone().try_read_owned().ok())
+    pub fn next_ticket(&self) -> (u64, Option<OwnedRwLockReadGuard<()>>) {
+        (
+            self.tickets.fetch_add(1, Ordering::Relaxed),
+            self.open_tickets.clone().try_read_owned().ok(),
+        )
     }
 
     /// Keeps the first error. Rows are missing after one, so the buffer can never be committed.
@@ -108,13 +111,13 @@ impl Buffer {
         self.failure.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Takes a turn's rows, and lets in all that waited for it.
-    pub fn pass(&self, turn: u64, delivery: Delivery) {
+    /// Takes a ticket's rows, and lets in all that waited for it.
+    pub fn pass(&self, ticket: u64, delivery: Delivery) {
         let bytes =
             delivery.rows.iter().map(|rows| rows.bytes).sum::<usize>() + delivery.rejects.len();
         let mut intake = self.intake.lock();
         intake.early_bytes += bytes;
-        intake.order.push(turn, (delivery, bytes));
+        intake.order.push(ticket, (delivery, bytes));
         while let Some((delivery, bytes)) = intake.order.pop() {
             intake.early_bytes -= bytes;
             if let Err(error) = self.admit(&mut intake, delivery) {
@@ -149,11 +152,11 @@ impl Buffer {
         Ok(())
     }
 
-    /// Takes a turn's rows, and then does whatever work there is.
-    pub fn deliver(&self, turn: u64, delivery: Delivery) -> Result<()> {
-        self.pass(turn, delivery);
+    /// Takes a ticket's rows, and then does whatever work there is.
+    pub fn deliver(&self, ticket: u64, delivery: Delivery) -> Result<()> {
+        self.pass(ticket, delivery);
         let mut intake = self.intake.lock();
-        while intake.order.holds(turn) && intake.early_bytes > self.staging.memory / 16 {
+        while intake.order.holds(ticket) && intake.early_bytes > self.staging.memory / 16 {
             self.caught_up.wait(&mut intake);
         }
         drop(intake);
@@ -203,10 +206,10 @@ impl Buffer {
     }
 
     /// Waits for the open turns, then closes every file and makes it durable.
-    pub async fn close(self: Arc<Self>) -> Result<Vec<Piece>> {
-        drop(self.open_turns.write().await);
+    pub async fn close(self: Arc<Self>) -> Result<Vec<StagedFile>> {
+        drop(self.open_tickets.write().await);
         self.check()?;
-        if self.turns.load(Ordering::Relaxed) == 0 {
+        if self.tickets.load(Ordering::Relaxed) == 0 {
             return Ok(Vec::new());
         }
         self.intake.lock().end_group();
@@ -216,7 +219,7 @@ impl Buffer {
         let (mut sealed, sealers) = self.seal_all();
         let rejects = self.intake.lock().rejects.take().map(Ok);
         let tries = self.staging.tries;
-        let mut pieces: Vec<Piece> = stream::poll_fn(move |context| sealed.poll_recv(context))
+        let mut files: Vec<StagedFile> = stream::poll_fn(move |context| sealed.poll_recv(context))
             .map_ok(|parts| stream::iter(parts).map(Ok))
             .try_flatten()
             .chain(stream::iter(rejects))
@@ -227,7 +230,7 @@ impl Buffer {
             .await?;
         // One that panicked has left its partition out.
         try_join_all(sealers).await?;
-        pieces.sort_by(|a, b| (a.staged.len(), &a.staged).cmp(&(b.staged.len(), &b.staged)));
-        self.staging.sync(&pieces).await.map(|()| pieces)
+        files.sort_by(|a, b| (a.staged.len(), &a.staged).cmp(&(b.staged.len(), &b.staged)));
+        self.staging.sync(&files).await.map(|()| files)
     }
 }

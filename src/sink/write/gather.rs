@@ -22,14 +22,14 @@ use crate::vector::widest;
 
 /// A column, with its buffers at hand.
 #[derive(Debug)]
-pub(super) struct Column {
+pub(super) struct GatherColumn {
     pub array: ArrayRef,
     nulls: Option<NullBuffer>,
-    values: Values,
+    values: GatherValues,
 }
 
 #[derive(Debug)]
-enum Values {
+enum GatherValues {
     Fixed {
         bytes: Buffer,
         width: usize,
@@ -39,35 +39,35 @@ enum Values {
     Lists {
         item: FieldRef,
         offsets: OffsetBuffer<i32>,
-        items: Box<Column>,
+        items: Box<GatherColumn>,
     },
-    Structs(Fields, Vec<Column>),
+    Structs(Fields, Vec<GatherColumn>),
     Other,
 }
 
-impl Column {
+impl GatherColumn {
     pub fn new(array: ArrayRef) -> Self {
         let values = match (array.data_type(), array.data_type().primitive_width()) {
-            (DataType::Binary, _) => Values::Bytes(array.as_binary().clone()),
+            (DataType::Binary, _) => GatherValues::Bytes(array.as_binary().clone()),
             (DataType::List(item), _) => {
                 let lists = array.as_list::<i32>();
                 let offsets = lists.offsets().clone();
                 let items = used_items(&offsets, lists.values());
-                Values::Lists { item: item.clone(), offsets, items: Self::new(items).into() }
+                GatherValues::Lists { item: item.clone(), offsets, items: Self::new(items).into() }
             }
             (DataType::Struct(fields), _) => {
                 let children = array.as_struct().columns().iter().cloned().map(Self::new);
-                Values::Structs(fields.clone(), children.collect())
+                GatherValues::Structs(fields.clone(), children.collect())
             }
             (_, Some(width)) => {
                 let data = array.to_data();
-                Values::Fixed {
+                GatherValues::Fixed {
                     bytes: data.buffers()[0]
                         .slice_with_length(data.offset() * width, data.len() * width),
                     width,
                 }
             }
-            _ => Values::Other,
+            _ => GatherValues::Other,
         };
         Self { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0).cloned(), values, array }
     }
@@ -75,8 +75,8 @@ impl Column {
     /// What tells the size of a range of rows: exactly for flat columns, and else by the mean.
     pub fn sizer(&self) -> (usize, Option<&[i32]>) {
         match &self.values {
-            Values::Fixed { width, .. } => (*width, None),
-            Values::Bytes(bytes) => (4, Some(bytes.value_offsets())),
+            GatherValues::Fixed { width, .. } => (*width, None),
+            GatherValues::Bytes(bytes) => (4, Some(bytes.value_offsets())),
             _ => (used_bytes(&self.array).div_ceil(self.array.len()), None),
         }
     }
@@ -88,13 +88,13 @@ pub(super) fn used_bytes(array: &dyn Array) -> usize {
 }
 
 /// The values at `rows`, which name each row of `column` once.
-pub(super) fn permute(column: &Column, rows: &UInt32Array) -> Result<ArrayRef> {
+pub(super) fn permute(column: &GatherColumn, rows: &UInt32Array) -> Result<ArrayRef> {
     let order = rows.values();
     let nulls = || column.nulls.as_ref().map(|nulls| permute_bits(nulls.inner(), order).into());
     let values = match &column.values {
-        Values::Fixed { bytes, width: 4 } => permute_fixed::<u32>(bytes, order),
-        Values::Fixed { bytes, width: 8 } => permute_fixed::<u64>(bytes, order),
-        Values::Bytes(strings) => {
+        GatherValues::Fixed { bytes, width: 4 } => permute_fixed::<u32>(bytes, order),
+        GatherValues::Fixed { bytes, width: 8 } => permute_fixed::<u64>(bytes, order),
+        GatherValues::Bytes(strings) => {
             let offsets = strings.value_offsets();
             let total = (offsets[strings.len()] - offsets[0]) as usize;
             let (ends, data) = match total / strings.len().max(1) {
@@ -105,7 +105,7 @@ pub(super) fn permute(column: &Column, rows: &UInt32Array) -> Result<ArrayRef> {
             let ends = OffsetBuffer::new(ends.into());
             return Ok(Arc::new(BinaryArray::try_new(ends, data.into(), nulls())?));
         }
-        Values::Lists { item, offsets, items } => {
+        GatherValues::Lists { item, offsets, items } => {
             let (mut ends, mut taken) =
                 (vec![0; order.len() + 1], Vec::with_capacity(items.array.len()));
             for (row, end) in order.iter().zip(&mut ends[1..]) {
@@ -117,7 +117,7 @@ pub(super) fn permute(column: &Column, rows: &UInt32Array) -> Result<ArrayRef> {
             let (ends, items) = (OffsetBuffer::new(ends.into()), permute(items, &taken.into())?);
             return Ok(Arc::new(ListArray::try_new(item.clone(), ends, items, nulls())?));
         }
-        Values::Structs(fields, children) => {
+        GatherValues::Structs(fields, children) => {
             return structs(
                 fields,
                 children.iter().map(|c| permute(c, rows)),
@@ -146,7 +146,7 @@ fn structs(
 }
 
 fn fixed_array(
-    like: &Column,
+    like: &GatherColumn,
     values: Buffer,
     rows: usize,
     nulls: Option<NullBuffer>,
@@ -207,23 +207,25 @@ fn copy_long(to: &mut [u8], from: &[u8]) {
 }
 
 /// A new array of these ranges, end to end. It shares no memory with them.
-pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
+pub(super) fn join(slices: &[(&GatherColumn, Range<usize>)]) -> Result<ArrayRef> {
     let (first, rows) = (slices[0].0, slices.iter().map(|(_, rows)| rows.len()).sum());
     let nulls = || join_nulls(slices, rows);
     match &first.values {
-        &Values::Fixed { width, .. } => {
+        &GatherValues::Fixed { width, .. } => {
             let mut out = MutableBuffer::new(rows * width);
-            let pieces = slices.iter().filter_map(|(column, rows)| match &column.values {
-                Values::Fixed { bytes, .. } => Some(&bytes[rows.start * width..rows.end * width]),
+            let files = slices.iter().filter_map(|(column, rows)| match &column.values {
+                GatherValues::Fixed { bytes, .. } => {
+                    Some(&bytes[rows.start * width..rows.end * width])
+                }
                 _ => None,
             });
-            warmed(&pieces.collect::<Vec<_>>()).for_each(|piece| out.extend_from_slice(piece));
+            warmed(&files.collect::<Vec<_>>()).for_each(|file| out.extend_from_slice(file));
             fixed_array(first, out.into(), rows, nulls())
         }
-        Values::Bytes(_) => join_bytes(slices, rows, nulls()),
-        Values::Lists { item, .. } => {
+        GatherValues::Bytes(_) => join_bytes(slices, rows, nulls()),
+        GatherValues::Lists { item, .. } => {
             let lists = slices.iter().filter_map(|(column, rows)| match &column.values {
-                Values::Lists { offsets, items, .. } => Some((
+                GatherValues::Lists { offsets, items, .. } => Some((
                     &offsets[rows.start..=rows.end],
                     (&**items, items_of(offsets, rows.clone())),
                 )),
@@ -233,17 +235,17 @@ pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
             let ends = join_offsets(&offsets, rows)?;
             Ok(Arc::new(ListArray::try_new(item.clone(), ends, join(&items)?, nulls())?))
         }
-        Values::Structs(fields, _) => {
+        GatherValues::Structs(fields, _) => {
             let child = |index: usize| {
                 let slices = slices.iter().filter_map(|(column, rows)| match &column.values {
-                    Values::Structs(_, children) => Some((&children[index], rows.clone())),
+                    GatherValues::Structs(_, children) => Some((&children[index], rows.clone())),
                     _ => None,
                 });
                 join(&slices.collect::<Vec<_>>())
             };
             structs(fields, (0..fields.len()).map(child), rows, nulls())
         }
-        Values::Other => {
+        GatherValues::Other => {
             let arrays =
                 slices.iter().map(|(column, rows)| column.array.slice(rows.start, rows.len()));
             // The empty slice makes `concat` copy even a single one.
@@ -254,12 +256,14 @@ pub(super) fn join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
 }
 
 fn join_bytes(
-    slices: &[(&Column, Range<usize>)],
+    slices: &[(&GatherColumn, Range<usize>)],
     rows: usize,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
     let strings = slices.iter().filter_map(|(column, rows)| match &column.values {
-        Values::Bytes(all) => Some((&all.value_offsets()[rows.start..=rows.end], all.value_data())),
+        GatherValues::Bytes(all) => {
+            Some((&all.value_offsets()[rows.start..=rows.end], all.value_data()))
+        }
         _ => None,
     });
     let (offsets, data): (Vec<_>, Vec<_>) = strings.unzip();
@@ -268,15 +272,15 @@ fn join_bytes(
     let texts: Vec<_> =
         texts.map(|(at, data)| &data[at[0] as usize..at[at.len() - 1] as usize]).collect();
     let mut text = Vec::with_capacity(ends[rows] as usize);
-    warmed(&texts).for_each(|piece| text.extend_from_slice(piece));
+    warmed(&texts).for_each(|file| text.extend_from_slice(file));
     Ok(Arc::new(BinaryArray::try_new(ends, text.into(), nulls)?))
 }
 
-/// The offsets of so many strings or lists in all, once their pieces lie end to end.
-fn join_offsets(pieces: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
+/// The offsets of so many strings or lists in all, once their staged files lie end to end.
+fn join_offsets(files: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
     let (mut ends, mut total) = (Vec::with_capacity(rows + 1), 0);
     ends.push(0);
-    for offsets in warmed(pieces) {
+    for offsets in warmed(files) {
         let shift = (total as i32).wrapping_sub(offsets[0]);
         ends.extend(offsets[1..].iter().map(|end| end.wrapping_add(shift)));
         total += (offsets[offsets.len() - 1] - offsets[0]) as usize;
@@ -285,7 +289,7 @@ fn join_offsets(pieces: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
     Ok(OffsetBuffer::new(ends.into()))
 }
 
-fn join_nulls(slices: &[(&Column, Range<usize>)], rows: usize) -> Option<NullBuffer> {
+fn join_nulls(slices: &[(&GatherColumn, Range<usize>)], rows: usize) -> Option<NullBuffer> {
     slices.iter().find(|(column, _)| column.nulls.is_some())?;
     let mut all = BooleanBufferBuilder::new(rows);
     for (column, rows) in slices {
@@ -300,16 +304,16 @@ fn join_nulls(slices: &[(&Column, Range<usize>)], rows: usize) -> Option<NullBuf
     Some(all.finish().into())
 }
 
-/// The pieces in turn, fetched from memory several at once.
+/// The staged files in turn, fetched from memory several at once.
 ///
 /// They have waited too long to be in the cache, and are too short for the processor to read ahead.
-fn warmed<'a, T: Copy>(pieces: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
-    pieces.chunks(16).flat_map(|pieces| {
-        for piece in pieces {
-            let lines = piece.iter().step_by(64 / size_of::<T>()).take(16);
+fn warmed<'a, T: Copy>(files: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
+    files.chunks(16).flat_map(|files| {
+        for file in files {
+            let lines = file.iter().step_by(64 / size_of::<T>()).take(16);
             lines.for_each(|first| _ = std::hint::black_box(*first));
         }
-        pieces.iter().copied()
+        files.iter().copied()
     })
 }
 
@@ -360,8 +364,10 @@ mod tests {
         for seed in 0..9 * 9 * 9 {
             let rng = &mut fastrand::Rng::with_seed(seed);
             let lengths: Vec<_> = (0..rng.usize(1..5)).map(|_| rng.usize(2..200)).collect();
-            let columns: Vec<_> =
-                lengths.iter().map(|rows| Column::new(random_column(rng, seed, *rows))).collect();
+            let columns: Vec<_> = lengths
+                .iter()
+                .map(|rows| GatherColumn::new(random_column(rng, seed, *rows)))
+                .collect();
             let slices: Vec<_> =
                 columns.iter().map(|c| (c, rng.usize(..2)..rng.usize(2..=c.array.len()))).collect();
             let arrays: Vec<_> =

@@ -1,8 +1,8 @@
-//! From batches to closed pieces, on the callers' threads.
+//! From batches to closed staged files, on the callers' threads.
 //!
 //! A batch is routed, sorted by partition into a run, and its slices wait in their partitions'
 //! queues. A queue that is long enough is encoded and appended to its file. Each step runs in
-//! parallel and hands its results on in order, so rows keep the order of their turns.
+//! parallel and hands its results on in order, so rows keep the order of their tickets.
 
 mod buffer;
 mod gather;
@@ -20,11 +20,11 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore};
 
-use self::buffer::{Buffer, Delivery};
+use self::buffer::{Delivery, WriteBuffer};
 pub(super) use self::part::{OpenPart, Staging};
 pub(super) use self::plan::Plan;
 use super::Committable;
-use super::piece::Piece;
+use super::staged::StagedFile;
 use crate::clock::Micros;
 use crate::partition::Routes;
 use crate::{Error, Result};
@@ -38,22 +38,22 @@ const ARRAY_BYTES: usize = 256;
 /// Takes batches from any number of threads, and gives one file for each partition at each
 /// checkpoint. Its clones share the rows.
 #[derive(Debug, Clone)]
-pub struct Writer(Arc<Shared>);
+pub struct Writer(Arc<WriterState>);
 
 #[derive(Debug)]
-struct Shared {
+struct WriterState {
     staging: Arc<Staging>,
-    open: Mutex<Open>,
+    open: Mutex<OpenBuffers>,
     tasks: Arc<Semaphore>,
 }
 
-/// The rows since the last cut.
+/// The rows since the last barrier.
 #[derive(Debug)]
-struct Open {
+struct OpenBuffers {
     /// Rows from before a change of schema.
-    earlier: Vec<Arc<Buffer>>,
-    current: Arc<Buffer>,
-    cuts: u64,
+    earlier: Vec<Arc<WriteBuffer>>,
+    current: Arc<WriteBuffer>,
+    barriers: u64,
 }
 
 /// A batch whose values have been checked and whose partitions are known.
@@ -68,25 +68,25 @@ pub struct Routed {
 
 /// A place in the order of the output. Dropping it writes nothing.
 ///
-/// A checkpoint waits for all turns that were taken before its cut.
+/// A checkpoint waits for all tickets that were taken before its barrier.
 #[derive(Debug)]
-pub struct Turn {
-    buffer: Arc<Buffer>,
+pub struct WriteTicket {
+    buffer: Arc<WriteBuffer>,
     number: u64,
     delivery: Option<Delivery>,
     _open: Option<OwnedRwLockReadGuard<()>>,
 }
 
-/// The rows of all turns between two barriers.
+/// The rows of all tickets between two barriers.
 #[derive(Debug)]
 #[must_use = "its rows are lost unless it is given to a checkpoint"]
-pub struct Cut {
-    buffers: Vec<Arc<Buffer>>,
+pub struct Barrier {
+    buffers: Vec<Arc<WriteBuffer>>,
     pub(super) number: u64,
 }
 
 /// Fails the writer if it is dropped while only a part of a batch is in this buffer.
-struct Unfinished<'a>(Option<(&'a Writer, Arc<Buffer>)>);
+struct Unfinished<'a>(Option<(&'a Writer, Arc<WriteBuffer>)>);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
@@ -101,20 +101,24 @@ impl Drop for Unfinished<'_> {
 
 impl Writer {
     pub(super) fn new(staging: Arc<Staging>, plan: Option<Arc<Plan>>) -> Self {
-        let open = Open { earlier: Vec::new(), current: Buffer::new(&staging, plan), cuts: 0 };
+        let open = OpenBuffers {
+            earlier: Vec::new(),
+            current: WriteBuffer::new(&staging, plan),
+            barriers: 0,
+        };
         // The spare task keeps a core busy while the caller is being woken.
         let tasks = Arc::new(Semaphore::new(staging.threads + usize::from(staging.threads > 1)));
-        Self(Arc::new(Shared { staging, open: Mutex::new(open), tasks }))
+        Self(Arc::new(WriterState { staging, open: Mutex::new(open), tasks }))
     }
 
     pub(super) fn set_plan(&self, plan: Arc<Plan>) {
         let mut open = self.0.open.lock();
         let earlier =
-            std::mem::replace(&mut open.current, Buffer::new(&self.0.staging, Some(plan)));
+            std::mem::replace(&mut open.current, WriteBuffer::new(&self.0.staging, Some(plan)));
         open.earlier.push(earlier);
     }
 
-    fn current(&self) -> Arc<Buffer> {
+    fn current(&self) -> Arc<WriteBuffer> {
         self.0.open.lock().current.clone()
     }
 
@@ -137,11 +141,11 @@ impl Writer {
     }
 
     /// Takes the next place in the order of the output.
-    pub fn turn(&self) -> Turn {
-        // Holding this lock keeps a cut from coming between the buffer and its number.
+    pub fn ticket(&self) -> WriteTicket {
+        // Holding this lock keeps a barrier from coming between the buffer and its number.
         let open = self.0.open.lock();
-        let (number, guard) = open.current.begin_turn();
-        Turn {
+        let (number, guard) = open.current.next_ticket();
+        WriteTicket {
             buffer: open.current.clone(),
             number,
             delivery: Some(Delivery::default()),
@@ -160,15 +164,15 @@ impl Writer {
         for start in (0..batch.num_rows()).step_by(TASK_ROWS) {
             let rows = batch.slice(start, TASK_ROWS.min(batch.num_rows() - start));
             let task = self.0.tasks.clone().acquire_owned().await;
-            let (writer, turn) = (self.clone(), self.turn());
-            turn.buffer.check()?;
-            unfinished.0 = Some((self, turn.buffer.clone()));
+            let (writer, ticket) = (self.clone(), self.ticket());
+            ticket.buffer.check()?;
+            unfinished.0 = Some((self, ticket.buffer.clone()));
             tokio::task::spawn_blocking(move || {
                 let _task = task;
                 match writer.route_at(&rows, at) {
                     // The buffer keeps any error.
-                    Ok(routed) => _ = turn.write(vec![routed]),
-                    Err(error) => turn.buffer.fail(error),
+                    Ok(routed) => _ = ticket.write(vec![routed]),
+                    Err(error) => ticket.buffer.fail(error),
                 }
             });
         }
@@ -182,30 +186,30 @@ impl Writer {
         self.current().is_full.load(Ordering::Relaxed)
     }
 
-    /// The barrier. Turns taken so far belong to the cut, and later ones to the next.
-    pub fn cut(&self) -> Cut {
+    /// The barrier. Tickets taken so far belong to the barrier, and later ones to the next.
+    pub fn barrier(&self) -> Barrier {
         let mut open = self.0.open.lock();
-        let next = Buffer::new(&self.0.staging, open.current.plan.clone());
+        let next = WriteBuffer::new(&self.0.staging, open.current.plan.clone());
         let mut buffers = std::mem::take(&mut open.earlier);
         buffers.push(std::mem::replace(&mut open.current, next));
-        open.cuts += 1;
-        Cut { buffers, number: open.cuts }
+        open.barriers += 1;
+        Barrier { buffers, number: open.barriers }
     }
 
     /// The first phase of a commit: closes all files and makes them durable, still hidden.
     pub async fn prepare(&self) -> Result<Vec<Committable>> {
-        Ok(self.cut().close().await?.into_iter().map(Committable).collect())
+        Ok(self.barrier().close().await?.into_iter().map(Committable).collect())
     }
 }
 
-impl Cut {
-    pub(super) fn close(self) -> BoxFuture<'static, Result<Vec<Piece>>> {
+impl Barrier {
+    pub(super) fn close(self) -> BoxFuture<'static, Result<Vec<StagedFile>>> {
         Box::pin(async move {
-            let mut pieces = Vec::new();
+            let mut files = Vec::new();
             for buffer in self.buffers {
-                pieces.extend(buffer.close().await?);
+                files.extend(buffer.close().await?);
             }
-            Ok(pieces)
+            Ok(files)
         })
     }
 
@@ -214,12 +218,12 @@ impl Cut {
         self.buffers
             .iter()
             .for_each(|buffer| buffer.fail(Error::bad_config("the session has ended")));
-        // The caller itself may hold a turn, and recovery sweeps whatever comes later.
+        // The caller itself may hold a ticket, and recovery sweeps whatever comes later.
         let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.close()).await;
     }
 }
 
-impl Turn {
+impl WriteTicket {
     /// Adds `count` rejected rows, as JSON Lines. They commit together with the data.
     pub fn reject(&mut self, json_lines: Vec<u8>, count: u64) {
         if let Some(delivery) = &mut self.delivery {
@@ -230,7 +234,7 @@ impl Turn {
 
     /// Writes the rows, doing a share of the sorting and encoding on this thread.
     ///
-    /// It blocks while too many rows wait for an earlier turn, so one thread must write its turns
+    /// It blocks while too many rows wait for an earlier ticket, so one thread must write its tickets
     /// in order.
     pub fn write(mut self, mut rows: Vec<Routed>) -> Result<()> {
         rows.retain(|routed| routed.batch.num_rows() > 0);
@@ -241,11 +245,14 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for WriteTicket {
     fn drop(&mut self) {
         // Rows that a panic interrupted must not be taken for written.
         if std::thread::panicking() {
-            self.buffer.fail(Error::corrupt("a thread panicked while it wrote rows"));
+            self.buffer.fail(Error::new(
+                crate::ErrorKind::Panicked,
+                "a thread panicked while it wrote rows",
+            ));
         }
         if let Some(delivery) = self.delivery.take() {
             self.buffer.pass(self.number, delivery);

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use super::in_order::InOrder;
 use super::plan::Plan;
-use super::run::Rows;
+use super::run::PartitionRows;
 use crate::Result;
 use crate::clock::{Clock, Micros};
-use crate::format::{Assembler, Block};
-use crate::memory::{Gauge, Share, Spill};
+use crate::format::{Assembler, EncodedBlock};
+use crate::memory::{Gauge, Reservation, Spill};
 use crate::partition::Directory;
-use crate::sink::piece::{Bucket, Content, Names, Piece};
-use crate::sink::place::Place;
+use crate::sink::place::JobPaths;
+use crate::sink::staged::{Bucket, Content, PartNames, StagedFile};
 use crate::sink::{FileSink, SinkStats};
 use crate::store::{Upload, UploadBudget, join};
 
@@ -28,8 +28,8 @@ const MIN_FOOTER_BYTES: usize = 16 << 20;
 /// What all files of one attempt share.
 #[derive(Debug)]
 pub(in crate::sink) struct Staging {
-    place: Place,
-    names: Names,
+    place: JobPaths,
+    names: PartNames,
     uploads: Arc<UploadBudget>,
     rolled_bytes: AtomicU64,
     /// What the open files hold for their footers, which only a checkpoint frees.
@@ -45,10 +45,10 @@ pub(in crate::sink) struct Staging {
 }
 
 impl Staging {
-    pub fn new(sink: &FileSink, place: Place, epoch: u64) -> Arc<Self> {
+    pub fn new(sink: &FileSink, place: JobPaths, epoch: u64) -> Arc<Self> {
         let (options, memory) = (&sink.options, sink.options.memory as usize);
         Arc::new(Self {
-            names: Names::new(epoch, sink.clock.now()),
+            names: PartNames::new(epoch, sink.clock.now()),
             uploads: Arc::new(UploadBudget::new(memory / 8, memory / 4)),
             rolled_bytes: AtomicU64::new(0),
             footers: Gauge::default(),
@@ -82,10 +82,10 @@ impl Staging {
         Arc::new(Spill::new(local.unwrap_or_else(std::env::temp_dir)))
     }
 
-    /// Makes the names of closed pieces durable.
-    pub async fn sync(&self, pieces: &[Piece]) -> Result<()> {
+    /// Makes the names of closed staged files durable.
+    pub async fn sync(&self, files: &[StagedFile]) -> Result<()> {
         self.rolled_bytes.store(0, Ordering::Relaxed);
-        if pieces.is_empty() {
+        if files.is_empty() {
             Ok(())
         } else {
             self.place.output.sync(&self.place.staging("")).await
@@ -101,7 +101,7 @@ impl Staging {
     ) -> OpenPart {
         let ((staged, id), now) = (self.names.next(), self.clock.now());
         let (store, name) = (self.place.output.clone(), self.place.staging(&staged));
-        let piece = Piece {
+        let file = StagedFile {
             staged,
             target: target(&id),
             content,
@@ -113,7 +113,7 @@ impl Staging {
             offset: None,
         };
         let upload = Upload::new(store, name, self.uploads.clone(), spill.clone());
-        OpenPart { piece, upload, assembler: None }
+        OpenPart { file, upload, assembler: None }
     }
 
     /// Starts a file of the plan's format in a directory.
@@ -135,14 +135,14 @@ impl Staging {
 
 /// A file that rows can still be added to.
 pub(in crate::sink) struct OpenPart {
-    pub piece: Piece,
+    pub file: StagedFile,
     upload: Upload,
     assembler: Option<Assembler>,
 }
 
 impl std::fmt::Debug for OpenPart {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.piece.fmt(f)
+        self.file.fmt(f)
     }
 }
 
@@ -155,12 +155,12 @@ impl OpenPart {
 
     /// Appends bytes that are already in the file's format.
     pub fn write(&mut self, bytes: Bytes, rows: u64) -> Result<()> {
-        self.piece.rows += rows;
-        self.piece.bytes += bytes.len() as u64;
+        self.file.rows += rows;
+        self.file.bytes += bytes.len() as u64;
         if bytes.is_empty() { Ok(()) } else { self.upload.write(bytes) }
     }
 
-    pub fn append(&mut self, block: Block) -> Result<()> {
+    pub fn append(&mut self, block: EncodedBlock) -> Result<()> {
         let rows = block.rows() as u64;
         let bytes = self.assembler.as_mut().map(|assembler| assembler.append(block));
         self.write(bytes.transpose()?.unwrap_or_default(), rows)
@@ -173,14 +173,14 @@ impl OpenPart {
     }
 
     /// Makes a sealed file's content durable. It is then pending.
-    pub async fn finish(self, tries: u32) -> Result<Piece> {
-        self.upload.finish(tries).await.map(|()| self.piece)
+    pub async fn finish(self, tries: u32) -> Result<StagedFile> {
+        self.upload.finish(tries).await.map(|()| self.file)
     }
 }
 
 /// The files of one directory between two barriers.
 #[derive(Debug)]
-pub(super) struct Partition {
+pub(super) struct PartitionFiles {
     staging: Arc<Staging>,
     plan: Arc<Plan>,
     spill: Arc<Spill>,
@@ -189,14 +189,14 @@ pub(super) struct Partition {
 }
 
 struct Files {
-    order: InOrder<(Vec<Block>, Micros)>,
+    order: InOrder<(Vec<EncodedBlock>, Micros)>,
     /// When the first row that is in no file yet arrived, at the earliest.
     next_row_at: Micros,
     open: Option<OpenPart>,
     sealed: Vec<OpenPart>,
     blocks: usize,
     /// Only held, so that it counts.
-    footer_share: Option<Share>,
+    footer_share: Option<Reservation>,
 }
 
 impl std::fmt::Debug for Files {
@@ -205,7 +205,7 @@ impl std::fmt::Debug for Files {
     }
 }
 
-impl Partition {
+impl PartitionFiles {
     pub fn new(
         staging: &Arc<Staging>,
         plan: &Arc<Plan>,
@@ -232,7 +232,7 @@ impl Partition {
 
     /// Encodes the `number`th lot of rows, and appends all that is next in order.
     /// Returns whether a checkpoint is due.
-    pub fn write(&self, number: u64, rows: Rows, last_row_at: Micros) -> Result<bool> {
+    pub fn write(&self, number: u64, rows: PartitionRows, last_row_at: Micros) -> Result<bool> {
         let roll_size = self.staging.roll_size;
         let blocks = self.plan.format.encode(&rows, roll_size)?;
         drop(rows);
@@ -246,25 +246,25 @@ impl Partition {
         Ok(match self.plan.format.is_row() {
             true => self.staging.rolled_bytes.load(Ordering::Relaxed) >= MAX_ROLLED_BYTES,
             false => {
-                // A single file's pieces would have to be merged, which takes more memory still.
+                // A single file's staged files would have to be merged, which takes more memory still.
                 let most = (self.staging.memory / 4).max(MIN_FOOTER_BYTES);
-                files.open.as_ref().is_some_and(|part| part.piece.bytes >= roll_size)
+                files.open.as_ref().is_some_and(|part| part.file.bytes >= roll_size)
                     || (footers.get() > most && self.staging.place.file.is_none())
             }
         })
     }
 
-    fn append(&self, files: &mut Files, block: Block, last_row_at: Micros) -> Result<()> {
+    fn append(&self, files: &mut Files, block: EncodedBlock, last_row_at: Micros) -> Result<()> {
         let (roll_size, mut next) = (self.staging.roll_size, Some(block));
         while let Some(mut block) = next {
             let mut part = files.open.take().map_or_else(|| self.create(files.next_row_at), Ok)?;
-            next = block.split_off(roll_size.saturating_sub(part.piece.bytes));
+            next = block.split_off(roll_size.saturating_sub(part.file.bytes));
             part.append(block)?;
-            (part.piece.last_row_at, files.next_row_at) = (last_row_at, last_row_at);
+            (part.file.last_row_at, files.next_row_at) = (last_row_at, last_row_at);
             // A bulk part closes at a barrier and nowhere else.
-            if self.plan.format.is_row() && part.piece.bytes >= roll_size {
+            if self.plan.format.is_row() && part.file.bytes >= roll_size {
                 part.seal()?;
-                self.staging.rolled_bytes.fetch_add(part.piece.bytes, Ordering::Relaxed);
+                self.staging.rolled_bytes.fetch_add(part.file.bytes, Ordering::Relaxed);
                 files.sealed.push(part);
             } else {
                 files.open = Some(part);
@@ -275,8 +275,8 @@ impl Partition {
 
     fn create(&self, first_row_at: Micros) -> Result<OpenPart> {
         let mut part = self.staging.part(&self.plan, &self.spill, &self.directory.path)?;
-        part.piece.first_row_at = first_row_at;
-        part.piece.bucket = self.directory.time.and_then(|time| {
+        part.file.first_row_at = first_row_at;
+        part.file.bucket = self.directory.time.and_then(|time| {
             Some(Bucket { end: self.plan.router.bucket_end(time.at)?, is_arrival: time.is_arrival })
         });
         Ok(part)

@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 
 use crate::catalog::{Storage, TableLayout};
 use crate::clock::Micros;
 use crate::fit::{self, Missing};
-use crate::format::{FileFormat, Format, FormatOptions, check_names, name_of};
+use crate::format::{FileFormat, Format, FormatOptions, check_names};
+use crate::options::{Choice, column_index};
 use crate::partition::{Router, Routes, TIME_COLUMN};
 use crate::sink::FileSink;
-use crate::sink::piece::{Content, LONGEST_ID};
+use crate::sink::staged::{Content, LONGEST_ID};
+use crate::sql_type;
 use crate::store::{Cloud, Store, join};
 use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(in crate::sink) struct Plan {
     schema: SchemaRef,
+    /// The column that gives each row's time.
+    event_time: Option<usize>,
     pub router: Router,
     pub format: Format,
     pub layout: TableLayout,
@@ -38,6 +42,8 @@ impl Plan {
         let fields = schema.fields().iter().filter(|field| field.name() != TIME_COLUMN);
         let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
         check_names(schema.fields())?;
+        let event_time =
+            sink.event_time.as_ref().map(|name| time_column(&schema, name)).transpose()?;
         let (buckets, zone) = (options.time_buckets(), options.time_zone);
         let mut router =
             Router::new(&schema, &options.partition_by, buckets, zone, sink.partitioner.clone())?;
@@ -61,17 +67,18 @@ impl Plan {
         let partitions = if levels.is_empty() { "none".into() } else { levels.join(", ") };
 
         let suffix = options.suffix.clone().unwrap_or_else(|| format.suffix());
-        let columns = layout.columns.fields().iter().map(|f| (f.name(), f.data_type().to_string()));
+        let compression = format_options.compression.map_or("", Choice::name);
         let shape =
-            (&format_name, format_options.compression, &suffix, columns.collect::<Vec<_>>());
+            [&format_name, compression, &suffix, &sql_type::columns(layout.columns.fields())];
         Ok(Self {
-            fingerprint: twox_hash::XxHash3_64::oneshot(format!("{shape:?}").as_bytes()),
+            fingerprint: twox_hash::XxHash3_64::oneshot(shape.join("\n").as_bytes()),
             identity: [("format".into(), format_name), ("partitions".into(), partitions)].into(),
             prefix: options.prefix.clone(),
             refusal: OnceLock::new(),
             output: sink.store().clone(),
             // Every stored column can be null, whatever the first batch said of itself.
             schema: fit::nullable(&schema),
+            event_time,
             router,
             format,
             layout,
@@ -103,6 +110,14 @@ impl Plan {
         if let Some(refusal) = self.refusal.get() {
             return Err(refusal.clone());
         }
+        let times = match (times, self.event_time.map(|index| batch.column(index))) {
+            (None, Some(days))
+                if matches!(days.data_type(), DataType::Date32 | DataType::Date64) =>
+            {
+                Some(fit::cast(days, &DataType::Timestamp(TimeUnit::Microsecond, None))?)
+            }
+            (times, column) => times.or(column.cloned()),
+        };
         let routes = self.router.route(&batch, times.as_deref(), now)?;
         if self.output.cloud().is_some() {
             // After the commit point, a name that the store refuses could never be published.
@@ -116,12 +131,26 @@ impl Plan {
     }
 }
 
+fn time_column(schema: &Schema, name: &str) -> Result<usize> {
+    let index = column_index(schema, name).map_err(|error| error.context("--event-time"))?;
+    match schema.field(index).data_type() {
+        DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => Ok(index),
+        other => Err(Error::bad_config(format!(
+            "--event-time: column {name:?} is {}, not a time",
+            sql_type::name(other)
+        ))
+        .with_help("convert it to a timestamp before you write it")),
+    }
+}
+
 /// A built-in format as a catalog knows it, and as the job's identity names it.
 fn storage(options: &FormatOptions) -> (Storage, String) {
     let (format, csv) = (options.format.unwrap_or(FileFormat::Parquet), &options.csv);
     let lines = format!("line end {:?}, {}", csv.line_end, csv.encoding.to_lowercase());
     let (storage, details) = match format {
-        FileFormat::Parquet => (Storage::Parquet, options.compat.map(name_of)),
+        FileFormat::Parquet => {
+            (Storage::Parquet, options.compat.map(|compat| compat.name().to_owned()))
+        }
         FileFormat::Json => (Storage::Json, Some(lines)),
         FileFormat::Text => (Storage::Text, Some(lines)),
         FileFormat::Csv => {
@@ -135,5 +164,5 @@ fn storage(options: &FormatOptions) -> (Storage, String) {
         }
     };
     let details = details.map(|details| format!(" ({details})"));
-    (storage, name_of(format) + &details.unwrap_or_default())
+    (storage, format.name().to_owned() + &details.unwrap_or_default())
 }

@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 
 use super::ARRAY_BYTES;
 use super::in_order::InOrder;
-use super::part::{Partition, Staging};
+use super::part::{PartitionFiles, Staging};
 use super::plan::Plan;
-use super::run::{Rows, Run, Sorted, Waiting};
+use super::run::{PartitionRows, QueuedRows, Run, Sorted};
 use crate::clock::Micros;
-use crate::memory::{Gauge, Share, Spill};
+use crate::memory::{Gauge, Reservation, Spill};
 use crate::{Error, Result};
 
 /// When a partition's rows are encoded. For Parquet, that makes a row group.
@@ -63,14 +63,14 @@ impl Thresholds {
 
 #[derive(Debug)]
 struct Queue {
-    waiting: Vec<Waiting>,
+    waiting: Vec<QueuedRows>,
     /// The size of the rows that are not spilled.
     memory_bytes: usize,
     rows: usize,
     bytes: usize,
     blocks: u64,
     last_row_at: Micros,
-    partition: Arc<Partition>,
+    partition: Arc<PartitionFiles>,
 }
 
 impl Queue {
@@ -86,9 +86,9 @@ impl Queue {
     }
 
     /// Moves the rows out of their runs: into a batch of their own, or else to the spill file.
-    fn relocate(&mut self, share: Option<Share>) -> Task {
+    fn relocate(&mut self, share: Option<Reservation>) -> Task {
         let cell = Arc::new(Mutex::new(std::mem::take(&mut self.waiting)));
-        self.waiting.push(Waiting::Moving(cell.clone()));
+        self.waiting.push(QueuedRows::Moving(cell.clone()));
         if share.is_none() {
             self.memory_bytes = 0;
         }
@@ -99,8 +99,16 @@ impl Queue {
 /// Work that any thread can do, with no lock on the queues.
 #[derive(Debug)]
 pub(super) enum Task {
-    Encode { partition: Arc<Partition>, number: u64, rows: Vec<Waiting>, last_row_at: Micros },
-    Relocate { cell: Arc<Mutex<Vec<Waiting>>>, share: Option<Share> },
+    Encode {
+        partition: Arc<PartitionFiles>,
+        number: u64,
+        rows: Vec<QueuedRows>,
+        last_row_at: Micros,
+    },
+    Relocate {
+        cell: Arc<Mutex<Vec<QueuedRows>>>,
+        share: Option<Reservation>,
+    },
 }
 
 impl Task {
@@ -108,11 +116,11 @@ impl Task {
     pub fn run(self, spill: &Spill) -> Result<bool> {
         match self {
             Self::Encode { partition, number, rows, last_row_at } => {
-                partition.write(number, Rows::collect(rows, spill)?, last_row_at)
+                partition.write(number, PartitionRows::collect(rows, spill)?, last_row_at)
             }
             Self::Relocate { cell, share } => {
                 let mut cell = cell.lock();
-                *cell = Waiting::relocate(std::mem::take(&mut cell), share, spill)?;
+                *cell = QueuedRows::relocate(std::mem::take(&mut cell), share, spill)?;
                 Ok(false)
             }
         }
@@ -179,7 +187,7 @@ impl Queues {
     }
 
     fn add(&mut self, Sorted { columns, bytes, ranges, arrived }: Sorted) -> Result<()> {
-        let share = self.runs.add(bytes + ranges.len() * 2 * size_of::<Waiting>());
+        let share = self.runs.add(bytes + ranges.len() * 2 * size_of::<QueuedRows>());
         let run = Arc::new(Run { columns, _share: Some(share) });
         let Thresholds { full_bytes, good, .. } = self.thresholds;
         for (directory, rows, bytes) in ranges {
@@ -198,7 +206,7 @@ impl Queues {
                 bytes: 0,
                 blocks: 0,
                 last_row_at: 0,
-                partition: Partition::new(
+                partition: PartitionFiles::new(
                     &self.staging,
                     &self.plan,
                     &self.spill,
@@ -210,7 +218,7 @@ impl Queues {
             queue.rows += rows.len();
             queue.bytes += bytes;
             queue.memory_bytes += bytes;
-            queue.waiting.push(Waiting::Slice(run.clone(), rows));
+            queue.waiting.push(QueuedRows::Slice(run.clone(), rows));
             self.needed_bytes += bytes;
             if queue.bytes >= full_bytes || (queue.rows >= good.0 && queue.bytes >= good.1) {
                 self.needed_bytes -= queue.memory_bytes;
@@ -254,7 +262,7 @@ impl Queues {
 
     /// Each partition with the task for its last rows. The far larger ones come first, so that
     /// threads end together.
-    pub fn finish(&mut self) -> Vec<(Arc<Partition>, Option<Task>)> {
+    pub fn finish(&mut self) -> Vec<(Arc<PartitionFiles>, Option<Task>)> {
         let mut queues: Vec<_> = self.queues.drain().collect();
         let size = |queue: &Queue| Reverse(queue.bytes.checked_ilog2());
         queues.sort_unstable_by(|a, b| (size(&a.1), &a.0).cmp(&(size(&b.1), &b.0)));

@@ -12,17 +12,17 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::Routed;
-use super::gather::{Column, join, permute};
+use super::gather::{GatherColumn, join, permute};
 use crate::clock::Micros;
-use crate::format::Columns;
-use crate::memory::{Extent, Share, Spill};
+use crate::format::LazyColumns;
+use crate::memory::{Extent, Reservation, Spill};
 use crate::partition::Directory;
 use crate::{Error, Result};
 
 /// Columns in which each partition's rows lie together.
 #[derive(Debug)]
 pub(super) struct Sorted {
-    pub columns: Vec<Column>,
+    pub columns: Vec<GatherColumn>,
     /// The memory that they keep alive.
     pub bytes: usize,
     /// Each partition's rows, and their size.
@@ -51,19 +51,21 @@ pub(super) fn sort(group: &[Routed]) -> Result<Sorted> {
     }
     let (order, ends) = counting_sort(&codes, directories.len());
     let sorted = (0..group[0].batch.num_columns()).map(|index| {
-        let columns: Vec<_> =
-            group.iter().map(|routed| Column::new(routed.batch.column(index).clone())).collect();
+        let columns: Vec<_> = group
+            .iter()
+            .map(|routed| GatherColumn::new(routed.batch.column(index).clone()))
+            .collect();
         let column =
             share_or_join(&columns.iter().map(|c| (c, 0..c.array.len())).collect::<Vec<_>>())?;
-        let column = Column::new(column);
+        let column = GatherColumn::new(column);
         match &order {
-            Some(order) => permute(&column, order).map(Column::new),
+            Some(order) => permute(&column, order).map(GatherColumn::new),
             None => Ok(column),
         }
     });
-    let columns: Vec<Column> = sorted.collect::<Result<_>>()?;
+    let columns: Vec<GatherColumn> = sorted.collect::<Result<_>>()?;
 
-    let (widths, offsets): (Vec<_>, Vec<_>) = columns.iter().map(Column::sizer).unzip();
+    let (widths, offsets): (Vec<_>, Vec<_>) = columns.iter().map(GatherColumn::sizer).unzip();
     let (width, offsets) =
         (widths.iter().sum::<usize>(), Vec::from_iter(offsets.into_iter().flatten()));
     let size = |rows: Range<usize>| {
@@ -100,7 +102,7 @@ fn counting_sort(codes: &[u32], distinct: usize) -> (Option<UInt32Array>, Vec<u3
     (Some(order.into()), next)
 }
 
-fn share_or_join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
+fn share_or_join(slices: &[(&GatherColumn, Range<usize>)]) -> Result<ArrayRef> {
     match slices {
         [(only, rows)] => Ok(only.array.slice(rows.start, rows.len())),
         _ => join(slices),
@@ -110,24 +112,25 @@ fn share_or_join(slices: &[(&Column, Range<usize>)]) -> Result<ArrayRef> {
 /// Columns that are counted against the budget until their last slice is gone.
 #[derive(Debug)]
 pub(super) struct Run {
-    pub columns: Vec<Column>,
-    pub _share: Option<Share>,
+    pub columns: Vec<GatherColumn>,
+    pub _share: Option<Reservation>,
 }
 
 /// Some rows of one partition. Only the first in a queue is ever more than a slice.
 #[derive(Debug)]
-pub(super) enum Waiting {
+pub(super) enum QueuedRows {
     Slice(Arc<Run>, Range<usize>),
     /// The last lot that was spilled. Each begins with the place of the one before, so that a
     /// partition needs no more memory however often it spills.
     Spilled(Extent),
     /// All earlier rows of the queue, while a task moves them out of their runs.
-    Moving(Arc<Mutex<Vec<Waiting>>>),
+    Moving(Arc<Mutex<Vec<QueuedRows>>>),
 }
 
-impl Waiting {
-    fn whole(arrays: Vec<ArrayRef>, share: Option<Share>) -> Self {
-        let (rows, columns) = (0..arrays[0].len(), arrays.into_iter().map(Column::new).collect());
+impl QueuedRows {
+    fn whole(arrays: Vec<ArrayRef>, share: Option<Reservation>) -> Self {
+        let (rows, columns) =
+            (0..arrays[0].len(), arrays.into_iter().map(GatherColumn::new).collect());
         Self::Slice(Arc::new(Run { columns, _share: share }), rows)
     }
 
@@ -144,8 +147,12 @@ impl Waiting {
 
     /// Moves rows out of their runs: into arrays of their own if there is a `share` of memory for
     /// them, or else to the spill file.
-    pub fn relocate(waiting: Vec<Self>, share: Option<Share>, spill: &Spill) -> Result<Vec<Self>> {
-        let (earlier, rows) = Rows::in_memory(waiting);
+    pub fn relocate(
+        waiting: Vec<Self>,
+        share: Option<Reservation>,
+        spill: &Spill,
+    ) -> Result<Vec<Self>> {
+        let (earlier, rows) = PartitionRows::in_memory(waiting);
         let moved = match rows.copy()? {
             Some(arrays) if share.is_none() => {
                 return Ok(vec![Self::spill(arrays, earlier, spill)?]);
@@ -158,17 +165,17 @@ impl Waiting {
 
 /// Rows of one partition, all in memory.
 #[derive(Debug, Default)]
-pub(super) struct Rows(Vec<(Arc<Run>, Range<usize>)>);
+pub(super) struct PartitionRows(Vec<(Arc<Run>, Range<usize>)>);
 
-impl Rows {
-    pub fn collect(waiting: Vec<Waiting>, spill: &Spill) -> Result<Self> {
+impl PartitionRows {
+    pub fn collect(waiting: Vec<QueuedRows>, spill: &Spill) -> Result<Self> {
         let (mut next, rows) = Self::in_memory(waiting);
         let (mut lots, cut_short) = (Vec::new(), || Error::corrupt("spilled rows are cut short"));
         while let Some(extent) = next {
             let bytes = spill.read(extent)?;
             next = Extent::from_bytes(*bytes.first_chunk().ok_or_else(cut_short)?);
             let batch = StreamDecoder::new().decode(&mut bytes.slice(Extent::BYTES..).into())?;
-            lots.push(Waiting::whole(batch.ok_or_else(cut_short)?.columns().into(), None));
+            lots.push(QueuedRows::whole(batch.ok_or_else(cut_short)?.columns().into(), None));
         }
         lots.reverse();
         let (_, mut all) = Self::in_memory(lots);
@@ -177,13 +184,13 @@ impl Rows {
     }
 
     /// The rows that have not been spilled, and the last lot of those that have, which came first.
-    fn in_memory(waiting: Vec<Waiting>) -> (Option<Extent>, Self) {
+    fn in_memory(waiting: Vec<QueuedRows>) -> (Option<Extent>, Self) {
         let (mut spilled, mut rows) = (None, Self::default());
         for waiting in waiting {
             match waiting {
-                Waiting::Slice(run, range) => rows.0.push((run, range)),
-                Waiting::Spilled(extent) => spilled = Some(extent),
-                Waiting::Moving(cell) => {
+                QueuedRows::Slice(run, range) => rows.0.push((run, range)),
+                QueuedRows::Spilled(extent) => spilled = Some(extent),
+                QueuedRows::Moving(cell) => {
                     (spilled, rows) = Self::in_memory(std::mem::take(&mut cell.lock()))
                 }
             }
@@ -197,12 +204,12 @@ impl Rows {
         columns.map(|columns| columns.map(|index| join(&self.slices(index))).collect()).transpose()
     }
 
-    fn slices(&self, index: usize) -> Vec<(&Column, Range<usize>)> {
+    fn slices(&self, index: usize) -> Vec<(&GatherColumn, Range<usize>)> {
         self.0.iter().map(|(run, rows)| (&run.columns[index], rows.clone())).collect()
     }
 }
 
-impl Columns for Rows {
+impl LazyColumns for PartitionRows {
     fn column(&self, index: usize) -> Result<ArrayRef> {
         share_or_join(&self.slices(index))
     }

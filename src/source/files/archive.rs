@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::file::{Found, Location, Stamp};
+use super::file::{FoundFile, Location, Stamp};
 use super::listing::is_hidden;
 use crate::Error;
 use crate::decode::InputOptions;
@@ -25,7 +25,7 @@ const MIN_WINDOW_BYTES: u64 = 64 << 10;
 const MAX_WINDOW_BYTES: u64 = 4 << 20;
 
 /// Whether a file is an archive: by its suffix or, on a disk, by its first bytes if no suffix tells.
-pub(super) fn is_archive(file: &Found, options: &InputOptions) -> bool {
+pub(super) fn is_archive(file: &FoundFile, options: &InputOptions) -> bool {
     let has_signature = || {
         let (mut first, local) = ([0; 4], file.open_local().ok().flatten());
         local.is_some_and(|local| local.read_exact_at(&mut first, 0).is_ok())
@@ -37,7 +37,7 @@ pub(super) fn is_archive(file: &Found, options: &InputOptions) -> bool {
 }
 
 /// The members of an archive that are neither hidden nor empty, in the order of their names.
-pub(super) fn members(file: &Found) -> io::Result<Vec<Found>> {
+pub(super) fn members(file: &FoundFile) -> io::Result<Vec<FoundFile>> {
     let window = Window {
         file: file.clone().into(),
         runtime: Handle::try_current().ok(),
@@ -77,7 +77,7 @@ pub(super) fn members(file: &Found) -> io::Result<Vec<Found>> {
                 "unpack it with its password",
             );
         }
-        members.push(Found {
+        members.push(FoundFile {
             name: format!("{}{SEPARATOR}{name}", file.name).into(),
             key: format!("{}{SEPARATOR}{name}", file.key),
             stamp: Stamp {
@@ -131,7 +131,7 @@ impl Member {
 /// Reads an archive at any place. While the reads follow each other, it fetches ever more at once.
 #[derive(Debug, Clone)]
 struct Window {
-    file: Arc<Found>,
+    file: Arc<FoundFile>,
     runtime: Option<Handle>,
     at: u64,
     held: Held,

@@ -1,4 +1,4 @@
-//! Reads a queue of files, a piece at a time.
+//! Reads a queue of files, a raw chunk at a time.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -6,18 +6,18 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::file::{Found, Stamp};
+use super::file::{FoundFile, Stamp};
 use super::fingerprint::{Bookmarks, Fingerprint, Resumed, hash_prefix, hash_whole};
-use super::ledger::Entry;
+use super::offsets::FileOffset;
 use super::rotation::Copies;
 use super::writers::Writers;
 use crate::decode::{
-    BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile, Shape,
-    changed_while_read,
+    BLOCK_BYTES, Block, Buffer, InputFormat, InputOptions, Layout, Notices, ParquetFile,
+    TableWidth, changed_while_read,
 };
-use crate::source::content::{Ahead, Content, Reader, format_of};
+use crate::source::content::{Ahead, OpenedInput, Reader, format_of};
 use crate::source::framer::Framer;
-use crate::source::piece::{Part, Piece};
+use crate::source::raw_chunk::{Part, RawChunk};
 use crate::source::rejects::rejected_rows;
 use crate::source::sniffer::Sniffer;
 use crate::{Error, Result};
@@ -26,7 +26,7 @@ use crate::{Error, Result};
 const DOWNLOADS_AHEAD: usize = 8;
 
 /// What all that read a source's files share.
-pub(super) struct Shared {
+pub(super) struct ReadContext {
     pub options: Arc<InputOptions>,
     pub notices: Arc<Notices>,
     pub bookmarks: Bookmarks,
@@ -36,15 +36,15 @@ pub(super) struct Shared {
 
 /// A file to read, from where its entry stops.
 #[derive(Clone)]
-pub(super) struct Work {
-    pub file: Found,
-    pub entry: Entry,
+pub(super) struct FileToRead {
+    pub file: FoundFile,
+    pub entry: FileOffset,
     pub layout: Option<Arc<Layout>>,
     /// Whether its rows are passed over.
     pub is_skipped: bool,
 }
 
-impl Work {
+impl FileToRead {
     /// About how many bytes of the file are unread.
     pub fn size(&self) -> u64 {
         self.file
@@ -60,22 +60,22 @@ impl Work {
     }
 }
 
-/// A piece, and what the ledger must record when it is handed out.
+/// A raw chunk, and what the offsets must record when it is handed out.
 #[derive(Default)]
-pub(super) struct Step {
-    pub piece: Option<Piece>,
-    pub entries: Vec<(Entry, Option<Arc<Layout>>)>,
+pub(super) struct FeedStep {
+    pub raw_chunk: Option<RawChunk>,
+    pub entries: Vec<(FileOffset, Option<Arc<Layout>>)>,
     /// Bytes of the files, as they are stored.
     pub bytes: u64,
     /// A followed file that stops in the middle of a record.
-    pub unfinished: Option<Found>,
+    pub unfinished: Option<FoundFile>,
 }
 
-impl Step {
+impl FeedStep {
     /// The bytes of its text, after any decompression.
     pub fn text_bytes(&self) -> u64 {
-        match &self.piece {
-            Some(Piece::Text(parts)) => {
+        match &self.raw_chunk {
+            Some(RawChunk::Text(parts)) => {
                 parts.iter().map(|part| part.block.buffer.len() as u64).sum()
             }
             _ => self.bytes,
@@ -88,8 +88,8 @@ enum Body {
     Parquet(Arc<ParquetFile>),
 }
 
-struct Reading {
-    work: Work,
+struct FileReading {
+    work: FileToRead,
     body: Body,
     /// The part of the work's size that no step has counted.
     uncounted: u64,
@@ -110,11 +110,11 @@ struct LocalText {
 impl LocalText {
     /// Whether the file still starts with all that has been read of it.
     ///
-    /// One that has grown has mostly just been appended to. Reading it again for each piece would
+    /// One that has grown has mostly just been appended to. Reading it again for each raw chunk would
     /// take quadratic time, so only its last bytes are compared, unless the check `is_final`.
     fn is_intact(
         &mut self,
-        work: &Work,
+        work: &FileToRead,
         fingerprint: &Fingerprint,
         is_final: bool,
         options: &InputOptions,
@@ -135,17 +135,17 @@ impl LocalText {
     }
 }
 
-pub(super) struct Feed {
-    shared: Arc<Shared>,
+pub(super) struct FileFeed {
+    shared: Arc<ReadContext>,
     sniffer: Sniffer,
-    queue: VecDeque<(Work, Option<Reader>)>,
-    current: Option<Reading>,
+    queue: VecDeque<(FileToRead, Option<Reader>)>,
+    current: Option<FileReading>,
     /// Whether only the first few rows of each file are wanted.
     pub heads_only: bool,
 }
 
-impl Feed {
-    pub fn new(shared: Arc<Shared>, works: impl IntoIterator<Item = Work>) -> Self {
+impl FileFeed {
+    pub fn new(shared: Arc<ReadContext>, works: impl IntoIterator<Item = FileToRead>) -> Self {
         let sniffer = Sniffer::new(shared.options.clone(), shared.notices.clone());
         let queue = works.into_iter().map(|work| (work, None)).collect();
         Self { shared, sniffer, queue, current: None, heads_only: false }
@@ -161,10 +161,10 @@ impl Feed {
         self.current.iter().map(|reading| reading.work.entry.id).chain(next)
     }
 
-    /// Reads one piece for a table of this shape. A bounded job's small files share one.
-    pub fn step(&mut self, shape: Shape) -> Result<Step> {
+    /// Reads one raw chunk for a table of this shape. A bounded job's small files share one.
+    pub fn step(&mut self, shape: TableWidth) -> Result<FeedStep> {
         self.sniffer.shape = shape;
-        let (mut step, follows) = (Step::default(), self.shared.options.follow);
+        let (mut step, follows) = (FeedStep::default(), self.shared.options.follow);
         let mut block = Block { buffer: Buffer::recycled(), spans: Vec::new() };
         let (mut layout, mut has_rejects, mut load) = (None, false, 0.0);
         while block.buffer.len() < BLOCK_BYTES * 3 / 4 && step.entries.len() < 1024 && load < 0.75 {
@@ -190,7 +190,7 @@ impl Feed {
                     work.entry.unfinished = work.entry.lines < file.rows();
                     let rows = rows.unwrap_or_default();
                     let bytes = reading.uncounted / left * (rows.end - rows.start);
-                    step.piece = Some(Piece::Parquet(file.clone(), rows));
+                    step.raw_chunk = Some(RawChunk::Parquet(file.clone(), rows));
                     (!work.entry.unfinished, bytes)
                 }
                 Body::Text(text) => {
@@ -252,23 +252,23 @@ impl Feed {
             (step.bytes, reading.uncounted) = (step.bytes + bytes, reading.uncounted - bytes);
             step.entries.push((work.entry.clone(), work.layout.clone()));
             has_rejects = is_rejects;
-            self.current = Some(reading).filter(|_| !is_drained && !self.heads_only);
+            self.current = (!is_drained && !self.heads_only).then_some(reading);
             if !is_drained || is_alone || follows || self.heads_only {
                 break;
             }
         }
         if has_rejects {
             let parts = rejected_rows(&block, &self.shared.options)?;
-            step.piece = (!parts.is_empty()).then_some(Piece::Text(parts));
+            step.raw_chunk = (!parts.is_empty()).then_some(RawChunk::Text(parts));
         } else if let Some(layout) = layout.filter(|_| block.buffer.len() > 0) {
-            step.piece = Some(Piece::Text(vec![Part { block, layout }]));
+            step.raw_chunk = Some(RawChunk::Text(vec![Part { block, layout }]));
         }
         Ok(step)
     }
 
-    fn next_reading(&mut self) -> Result<Option<Reading>> {
+    fn next_reading(&mut self) -> Result<Option<FileReading>> {
         while self.current.is_none() {
-            let is_small = |work: &Work| work.file.is_remote() && work.entry.length == 0;
+            let is_small = |work: &FileToRead| work.file.is_remote() && work.entry.length == 0;
             for (work, reader) in self.queue.iter_mut().take(DOWNLOADS_AHEAD) {
                 if reader.is_none()
                     && !self.heads_only
@@ -294,7 +294,7 @@ impl Feed {
         Ok(self.current.take())
     }
 
-    fn open(&self, mut work: Work, download: Option<Reader>) -> io::Result<Reading> {
+    fn open(&self, mut work: FileToRead, download: Option<Reader>) -> io::Result<FileReading> {
         let (options, file) = (&*self.shared.options, &work.file);
         let local = file.open_local()?.map(Arc::new);
         let (uncounted, format) = (work.size(), format_of(&file.name, options));
@@ -318,9 +318,9 @@ impl Feed {
             {
                 return Err(io::Error::new(ErrorKind::NotFound, changed_while_read()));
             }
-            return Ok(Reading { work, body, uncounted, expansion: 1, local: None });
+            return Ok(FileReading { work, body, uncounted, expansion: 1, local: None });
         }
-        let Shared { writers, notices, .. } = &*self.shared;
+        let ReadContext { writers, notices, .. } = &*self.shared;
         let is_complete = match &local {
             None => !writers.is_possibly_open(file),
             Some(_) if options.follow => writers.has_settled(file),
@@ -350,7 +350,7 @@ impl Feed {
             saved => saved.clone(),
         };
         let expansion = if content.is_compressed { 4 } else { 1 };
-        Ok(Reading {
+        Ok(FileReading {
             work,
             body: Body::Text((framer, fingerprint).into()),
             uncounted,
@@ -359,7 +359,7 @@ impl Feed {
         })
     }
 
-    fn open_parquet(&self, work: &mut Work, content: Content) -> io::Result<ParquetFile> {
+    fn open_parquet(&self, work: &mut FileToRead, content: OpenedInput) -> io::Result<ParquetFile> {
         let footer =
             if self.heads_only { work.file.footer().map_err(io::Error::other)? } else { None };
         let has_pages = footer.is_none();

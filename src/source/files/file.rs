@@ -15,7 +15,7 @@ use twox_hash::XxHash3_64;
 
 use super::archive::Member;
 use crate::decode::InputOptions;
-use crate::source::content::{Content, Reader};
+use crate::source::content::{OpenedInput, Reader};
 use crate::{Error, Result};
 
 /// What the file system says of a file. While it stays the same, so does the content.
@@ -70,10 +70,10 @@ pub(super) enum Location {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Found {
-    /// As the user spelt it.
+pub(super) struct FoundFile {
+    /// As the user formatted it.
     pub name: Arc<str>,
-    /// The same however it is spelt.
+    /// The same however it is formatted.
     pub key: String,
     pub stamp: Stamp,
     pub location: Location,
@@ -88,7 +88,7 @@ pub(super) fn key_of(path: &Path) -> String {
     path.to_str().map_or_else(|| format!("{path:?}"), String::from)
 }
 
-impl Found {
+impl FoundFile {
     /// The file at a canonical path, if there is one.
     pub fn at(path: &Path) -> Option<Self> {
         let stamp = Stamp::of(&std::fs::metadata(path).ok().filter(Metadata::is_file)?);
@@ -97,14 +97,14 @@ impl Found {
         Some(Self { name: key.as_str().into(), key, stamp, location, is_named: false, depth: 0 })
     }
 
-    /// An object of the store that the user spelt as `spelt`, and whose one name is `canonical`.
+    /// An object of the store that the user formatted as `ascii`, and whose one name is `canonical`.
     pub fn in_store(
         store: &Arc<dyn ObjectStore>,
-        spelt: &str,
+        ascii: &str,
         canonical: &str,
         object: ObjectMeta,
     ) -> Self {
-        let [name, key] = [spelt, canonical].map(|store| format!("{store}/{}", object.location));
+        let [name, key] = [ascii, canonical].map(|store| format!("{store}/{}", object.location));
         let stamp = Stamp {
             size: object.size,
             // Listings and single answers give the time with different precision.
@@ -189,8 +189,8 @@ impl Found {
     }
 
     /// Its text, from bytes that [`open`](Self::open) gave.
-    pub fn content(&self, raw: Reader, options: &InputOptions) -> io::Result<Content> {
-        Content::open(raw, options.encoding.filter(|_| !self.is_rejects()))
+    pub fn content(&self, raw: Reader, options: &InputOptions) -> io::Result<OpenedInput> {
+        OpenedInput::open(raw, options.encoding.filter(|_| !self.is_rejects()))
     }
 
     /// A local stand-in for a remote Parquet file, with only its footer filled in.

@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use hashbrown::HashMap;
 use twox_hash::XxHash3_64;
 
-use super::file::Found;
-use super::ledger::Entry;
+use super::file::FoundFile;
+use super::offsets::FileOffset;
 use crate::decode::{InputOptions, Layout, MAX_RECORD_BYTES};
-use crate::source::content::{Content, Reader};
+use crate::source::content::{OpenedInput, Reader};
 
 /// A file's start is at most this long.
 pub(super) const START_BYTES: usize = 64 << 10;
@@ -39,7 +39,7 @@ fn first_line_end(bytes: &[u8]) -> Option<usize> {
 
 impl Fingerprint {
     /// Adds the next bytes of a file, whose rows start at `rows`, and may be JSON that is not in lines.
-    pub fn add(&mut self, entry: &mut Entry, bytes: &[u8], rows: usize, has_lines: bool) {
+    pub fn add(&mut self, entry: &mut FileOffset, bytes: &[u8], rows: usize, has_lines: bool) {
         self.hasher.write(bytes);
         (entry.length, entry.hash) = (entry.length + bytes.len() as u64, self.hasher.finish());
         if entry.start == 0 {
@@ -72,8 +72,8 @@ impl Fingerprint {
     }
 }
 
-/// Every value that [`Entry::start`] could have for this file.
-pub(super) fn possible_starts(file: &Found, options: &InputOptions) -> io::Result<Vec<u64>> {
+/// Every value that [`FileOffset::start`] could have for this file.
+pub(super) fn possible_starts(file: &FoundFile, options: &InputOptions) -> io::Result<Vec<u64>> {
     let mut bytes = Vec::new();
     let content = file.content(file.open()?, options);
     match content
@@ -95,7 +95,11 @@ pub(super) fn possible_starts(file: &Found, options: &InputOptions) -> io::Resul
 }
 
 /// Whether a file has the first or the last row that was read of another.
-pub(super) fn shares_rows(file: &Found, entry: &Entry, options: &InputOptions) -> io::Result<bool> {
+pub(super) fn shares_rows(
+    file: &FoundFile,
+    entry: &FileOffset,
+    options: &InputOptions,
+) -> io::Result<bool> {
     if possible_starts(file, options)?.contains(&entry.start) {
         return Ok(true);
     }
@@ -110,7 +114,7 @@ pub(super) fn shares_rows(file: &Found, entry: &Entry, options: &InputOptions) -
 
 /// A file that is open just after what has been read of it.
 pub(super) struct Resumed {
-    pub content: Content,
+    pub content: OpenedInput,
     pub fingerprint: Fingerprint,
     /// The byte that comes next, if any does.
     pub next: Option<u8>,
@@ -118,7 +122,7 @@ pub(super) struct Resumed {
 
 impl Resumed {
     /// Counts the rest of the entry's last line as read. Returns whether anything comes after it.
-    pub fn skip_line(&mut self, entry: &mut Entry, line_end: u8) -> io::Result<bool> {
+    pub fn skip_line(&mut self, entry: &mut FileOffset, line_end: u8) -> io::Result<bool> {
         let mut reader = BufReader::new(&mut self.content.reader);
         let mut rest = Vec::new();
         reader.by_ref().take(MAX_RECORD_BYTES as u64).read_until(line_end, &mut rest)?;
@@ -138,8 +142,8 @@ impl Resumed {
 
 /// Whether all the text of `copy` is at the start of `original`. It may be only half written.
 pub(super) fn is_prefix(
-    copy: &Found,
-    original: &Found,
+    copy: &FoundFile,
+    original: &FoundFile,
     options: &InputOptions,
 ) -> io::Result<bool> {
     let mut original = original.content(original.open()?, options)?.reader;
@@ -169,7 +173,7 @@ pub(super) fn is_prefix(
 pub(super) struct Bookmarks(parking_lot::Mutex<HashMap<u64, (u64, Fingerprint)>>);
 
 impl Bookmarks {
-    pub fn keep(&self, entry: &Entry, fingerprint: &Fingerprint) {
+    pub fn keep(&self, entry: &FileOffset, fingerprint: &Fingerprint) {
         let mut all = self.0.lock();
         if all.len() >= MAX_BOOKMARKS {
             all.clear();
@@ -182,8 +186,8 @@ impl Bookmarks {
     /// Opens a file after an entry's text. `None` if it does not start with that text.
     pub fn resume(
         &self,
-        file: &Found,
-        entry: &Entry,
+        file: &FoundFile,
+        entry: &FileOffset,
         options: &InputOptions,
     ) -> io::Result<Option<Resumed>> {
         let mut content = file.content(file.open()?, options)?;
@@ -211,7 +215,10 @@ impl Bookmarks {
 }
 
 /// Reads as much as the entry has. `None` if that is other text.
-pub(super) fn hash_prefix(reader: &mut Reader, entry: &Entry) -> io::Result<Option<Fingerprint>> {
+pub(super) fn hash_prefix(
+    reader: &mut Reader,
+    entry: &FileOffset,
+) -> io::Result<Option<Fingerprint>> {
     let (mut fingerprint, mut left) = (Fingerprint::default(), entry.length);
     let mut buffer = vec![0; left.min(256 << 10) as usize];
     while left > 0 {
@@ -230,7 +237,7 @@ pub(super) fn hash_prefix(reader: &mut Reader, entry: &Entry) -> io::Result<Opti
 /// Copies all of a Parquet file to `copy`, and sets its entry's length and hashes.
 pub(super) fn hash_whole(
     mut reader: Reader,
-    entry: &mut Entry,
+    entry: &mut FileOffset,
     copy: &mut dyn io::Write,
 ) -> io::Result<()> {
     let (mut hasher, mut bytes) = (XxHash3_64::new(), Vec::new());

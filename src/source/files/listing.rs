@@ -11,7 +11,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::archive;
-use super::file::{Found, Location, Stamp, key_of, runtime};
+use super::file::{FoundFile, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
 use crate::store::table_formats::{self, TableFormat};
 use crate::store::{Store, canonical_url, local_path, resolve, without_password};
@@ -27,6 +27,8 @@ pub(super) struct Lister {
     pub filters: Vec<Filter>,
     pub settings: Vec<Setting>,
     pub outputs: Vec<String>,
+    /// The user's own clients, each with its scheme and bucket.
+    pub own_stores: Vec<(String, Arc<dyn ObjectStore>)>,
     /// The client and the path of each URL.
     stores: parking_lot::Mutex<HashMap<String, Connection>>,
     /// The URLs that are known to be no part of a table with a log.
@@ -43,7 +45,7 @@ pub(super) enum Expect {
 }
 
 /// Which files under a root are wanted.
-enum Choice {
+enum FileFilter {
     All,
     Only(OsString),
     Glob {
@@ -57,12 +59,12 @@ enum Choice {
 /// A folder on a disk that may hold input.
 #[derive(Clone)]
 pub(super) struct Folder {
-    /// As the user spelt it.
-    spelt: PathBuf,
+    /// As the user formatted it.
+    ascii: PathBuf,
     pub canonical: PathBuf,
     /// From the root, with a last `/` unless it is empty.
     relative: String,
-    choice: Arc<Choice>,
+    choice: Arc<FileFilter>,
     /// The canonical form of each output.
     outputs: Arc<[PathBuf]>,
 }
@@ -110,7 +112,7 @@ pub(super) fn is_hidden(name: &str) -> bool {
         || [".tmp", "._COPYING_", ".crdownload"].iter().any(|suffix| name.ends_with(suffix))
 }
 
-impl Choice {
+impl FileFilter {
     /// Splits an input into the part before any glob, and the rest.
     fn split(input: &str) -> Result<(&str, Self)> {
         let Some(first) = input.find(['*', '?', '[', '{']) else { return Ok((input, Self::All)) };
@@ -154,7 +156,7 @@ fn is_output(path: &Path, outputs: &[PathBuf]) -> bool {
 impl Lister {
     /// The files of each input, in the order of their names. `visit` sees each local folder before
     /// it is read, so that it can be watched with no gap.
-    pub fn list(&self, expect: Expect, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<Found>> {
+    pub fn list(&self, expect: Expect, visit: &mut dyn FnMut(&Folder)) -> Result<Vec<FoundFile>> {
         let outputs = self.outputs.iter().filter_map(|output| local_path(output));
         let outputs: Arc<[_]> = outputs.filter_map(|output| resolve(output).ok()).collect();
         let mut all = Vec::new();
@@ -194,25 +196,25 @@ impl Lister {
         path: &Path,
         outputs: Arc<[PathBuf]>,
         visit: &mut dyn FnMut(&Folder),
-    ) -> Result<Vec<Found>> {
+    ) -> Result<Vec<FoundFile>> {
         let text = path.to_string_lossy();
         let (root, choice) = match (std::fs::metadata(path), path.parent().zip(path.file_name())) {
-            (Ok(found), _) if found.is_dir() => (path, Choice::All),
-            (Ok(_), Some((parent, name))) => (parent, Choice::Only(name.into())),
-            _ => Choice::split(&text).map(|(root, choice)| (Path::new(root), choice))?,
+            (Ok(found), _) if found.is_dir() => (path, FileFilter::All),
+            (Ok(_), Some((parent, name))) => (parent, FileFilter::Only(name.into())),
+            _ => FileFilter::split(&text).map(|(root, choice)| (Path::new(root), choice))?,
         };
         let Ok(canonical) = Path::new(".").join(root).canonicalize() else { return Ok(Vec::new()) };
         let (mut found, mut seen) = (Vec::new(), HashSet::from([canonical.clone()]));
         let mut checked = HashSet::new();
-        let (spelt, relative, choice) = (root.into(), String::new(), choice.into());
-        let mut folders = vec![Folder { spelt, canonical, relative, choice, outputs }];
+        let (ascii, relative, choice) = (root.into(), String::new(), choice.into());
+        let mut folders = vec![Folder { ascii, canonical, relative, choice, outputs }];
         while let Some(folder) = folders.pop().filter(|_| !text.is_empty()) {
             visit(&folder);
-            if let Choice::Only(name) = &*folder.choice {
+            if let FileFilter::Only(name) = &*folder.choice {
                 found.extend(self.file_in(&folder, name)?);
                 continue;
             }
-            let failed = |e| Error::bad_input(format!("{}: {e}", folder.spelt.display()));
+            let failed = |e| Error::bad_input(format!("{}: {e}", folder.ascii.display()));
             let entries = match std::fs::read_dir(&folder.canonical) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 entries => entries.map_err(failed)?,
@@ -231,8 +233,8 @@ impl Lister {
                     && !folder.outputs.contains(&canonical)
                     && seen.insert(canonical.clone())
                 {
-                    let (spelt, relative) = (folder.spelt.join(name), relative + "/");
-                    folders.push(Folder { spelt, canonical, relative, ..folder.clone() });
+                    let (ascii, relative) = (folder.ascii.join(name), relative + "/");
+                    folders.push(Folder { ascii, canonical, relative, ..folder.clone() });
                 }
             }
             if found.len() > before {
@@ -243,12 +245,12 @@ impl Lister {
     }
 
     /// The file of that name, if it exists and is an input.
-    pub fn file_in(&self, folder: &Folder, name: &OsStr) -> Result<Option<Found>> {
+    pub fn file_in(&self, folder: &Folder, name: &OsStr) -> Result<Option<FoundFile>> {
         if !folder.choice.takes(&format!("{}{}", folder.relative, name.to_string_lossy()), false) {
             return Ok(None);
         }
-        let (mut path, spelt) = (folder.canonical.join(name), folder.spelt.join(name));
-        let name = spelt.to_string_lossy();
+        let (mut path, ascii) = (folder.canonical.join(name), folder.ascii.join(name));
+        let name = ascii.to_string_lossy();
         let metadata = std::fs::symlink_metadata(&path).and_then(|metadata| {
             if !metadata.is_symlink() {
                 return Ok(metadata);
@@ -263,17 +265,23 @@ impl Lister {
         let is_wanted = metadata.is_file()
             && !is_output(&path, &folder.outputs)
             && self.filters.iter().all(|filter| filter(&name));
-        Ok(is_wanted.then(|| Found {
+        Ok(is_wanted.then(|| FoundFile {
             name: name.into(),
             key: key_of(&path),
             stamp: Stamp::of(&metadata),
             location: Location::Disk(path),
-            is_named: matches!(*folder.choice, Choice::Only(_)),
+            is_named: matches!(*folder.choice, FileFilter::Only(_)),
             depth: folder.depth(),
         }))
     }
 
     fn connect(&self, url: &str) -> Result<Connection> {
+        let bucket = authority(url);
+        if let Some((_, store)) = self.own_stores.iter().find(|(own, _)| authority(own) == bucket) {
+            let path = url.splitn(4, '/').nth(3).unwrap_or_default();
+            let path = object_store::path::Path::parse(path).map_err(object_store::Error::from)?;
+            return Ok((store.clone(), path));
+        }
         let mut stores = self.stores.lock();
         if !stores.contains_key(url) {
             stores.insert(url.into(), crate::store::connect(url, &self.settings)?);
@@ -281,12 +289,14 @@ impl Lister {
         Ok(stores[url].clone())
     }
 
-    fn list_store(&self, input: &str) -> Result<Vec<Found>> {
-        let (root, choice) = Choice::split(input)?;
+    fn list_store(&self, input: &str) -> Result<Vec<FoundFile>> {
+        let (root, choice) = FileFilter::split(input)?;
         let (store, prefix) = self.connect(root)?;
         let authority = authority(root);
         let objects = runtime()?.block_on(async {
-            if matches!(choice, Choice::All) && !root.ends_with('/') && !prefix.as_ref().is_empty()
+            if matches!(choice, FileFilter::All)
+                && !root.ends_with('/')
+                && !prefix.as_ref().is_empty()
             {
                 // A store may answer anything for a folder; a real fault shows in the listing too.
                 if let Ok(object) = store.head(&prefix).await
@@ -318,7 +328,8 @@ impl Lister {
             }
             let may_be_inside = prefix.filename().is_some_and(table_formats::may_be_inside);
             if may_be_inside && !objects.is_empty() && !self.plain_roots.lock().contains(root) {
-                let around = table_formats::around(&Store::open(root, &self.settings)?).await?;
+                let around =
+                    table_formats::around(&Store::at(root, store.clone(), prefix.clone())).await?;
                 if let Some((table, format)) = around.filter(|(_, format)| format.deletes_rows) {
                     return Err(table_error(table, format));
                 }
@@ -328,13 +339,13 @@ impl Lister {
         })?;
         let outputs = self.outputs.iter().filter(|output| local_path(output).is_none());
         let outputs: Vec<_> = outputs.map(|url| PathBuf::from(self.canonical(url))).collect();
-        let is_wanted = |file: &Found| {
+        let is_wanted = |file: &FoundFile| {
             !is_output(Path::new(&file.key), &outputs) && self.filters.iter().all(|f| f(&file.name))
         };
         let canonical = self.canonical(&authority);
         let found = objects.into_iter().map(|object| {
             let depth = object.location.parts().count().saturating_sub(prefix.parts().count() + 1);
-            Found { depth, ..Found::in_store(&store, &authority, &canonical, object) }
+            FoundFile { depth, ..FoundFile::in_store(&store, &authority, &canonical, object) }
         });
         Ok(found.filter(is_wanted).collect())
     }
@@ -359,9 +370,9 @@ impl Lister {
         Ok(self.found_at(key)?.map(|found| found.stamp))
     }
 
-    fn found_at(&self, key: &str) -> Result<Option<Found>> {
+    fn found_at(&self, key: &str) -> Result<Option<FoundFile>> {
         if local_path(key).is_some() {
-            return Ok(Found::at(Path::new(key)));
+            return Ok(FoundFile::at(Path::new(key)));
         }
         let authority = authority(key);
         let stores = self.stores.lock();
@@ -374,7 +385,7 @@ impl Lister {
             .map_err(object_store::Error::from)?;
         match runtime()?.block_on(store.head(&path)) {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            object => Ok(Some(Found::in_store(&store, &authority, &authority, object?))),
+            object => Ok(Some(FoundFile::in_store(&store, &authority, &authority, object?))),
         }
     }
 }

@@ -4,9 +4,9 @@ mod archive;
 mod feed;
 mod file;
 mod fingerprint;
-mod ledger;
 mod listing;
 mod names;
+mod offsets;
 mod recognise;
 mod rotation;
 mod watch;
@@ -19,15 +19,15 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
-use self::feed::{Feed, Shared, Step, Work};
-use self::file::{Found, Stamp};
-use self::ledger::Ledger;
+use self::feed::{FeedStep, FileFeed, FileToRead, ReadContext};
+use self::file::{FoundFile, Stamp};
 use self::listing::{Expect, Lister};
-use self::watch::{Change, Watcher};
-use super::piece::{Columns, cores};
+use self::offsets::FileOffsets;
+use self::watch::{FolderChange, FolderWatcher};
+use super::raw_chunk::{InputColumns, cores};
 use super::{Backlog, BadRow, InputOptions, Next, Progress, Source};
 use crate::checkpoint::State;
-use crate::decode::Table;
+use crate::decode::InputSchema;
 use crate::options::Setting;
 use crate::{Error, Result};
 
@@ -45,21 +45,21 @@ const MAX_NAMES: usize = 100_000;
 /// not read again after a rename or a rotation, and only its new lines are read after it has grown.
 pub struct FileSource {
     lister: Lister,
-    shared: Arc<Shared>,
+    shared: Arc<ReadContext>,
     settles_types: bool,
-    open: Option<Open>,
+    open: Option<OpenSource>,
 }
 
 /// A source between one [`Source::open`] and the next.
-struct Open {
-    columns: Columns,
-    ledger: Ledger,
-    feed: Feed,
+struct OpenSource {
+    columns: InputColumns,
+    offsets: FileOffsets,
+    feed: FileFeed,
     /// What there was to read at the start.
-    works: Vec<Work>,
+    works: Vec<FileToRead>,
     /// Read, but not handed out, and so not in the position.
-    waiting: Option<Step>,
-    watcher: Option<Watcher>,
+    waiting: Option<FeedStep>,
+    watcher: Option<FolderWatcher>,
     /// Followed files that stop in the middle of a record.
     unfinished: HashMap<String, Stamp>,
     /// Columns that more inference did not help.
@@ -79,7 +79,7 @@ impl FileSource {
     pub fn new(inputs: Vec<String>, options: InputOptions) -> Self {
         let mut lister = Lister::default();
         lister.inputs = inputs;
-        let shared = Shared {
+        let shared = ReadContext {
             options: options.into(),
             notices: Arc::default(),
             bookmarks: Default::default(),
@@ -89,7 +89,7 @@ impl FileSource {
         Self { lister, shared: shared.into(), settles_types: false, open: None }
     }
 
-    /// Reads only the files whose path passes. A path starts as its input was spelt.
+    /// Reads only the files whose path passes. A path starts as its input was formatted.
     #[must_use]
     pub fn with_filter(mut self, filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         self.lister.filters.push(Box::new(filter));
@@ -103,6 +103,14 @@ impl FileSource {
         self
     }
 
+    pub(super) fn with_stores(
+        mut self,
+        stores: Vec<(String, Arc<dyn object_store::ObjectStore>)>,
+    ) -> Self {
+        self.lister.own_stores = stores;
+        self
+    }
+
     /// Never reads this file, or what is under this folder, but for rejected rows that are named.
     #[must_use]
     pub fn excluding(mut self, output: impl AsRef<str>) -> Self {
@@ -111,24 +119,24 @@ impl FileSource {
     }
 }
 
-fn opened(open: &mut Option<Open>) -> Result<&mut Open> {
+fn opened(open: &mut Option<OpenSource>) -> Result<&mut OpenSource> {
     open.as_mut().ok_or_else(|| Error::bad_config("the source has not been opened"))
 }
 
-impl Open {
+impl OpenSource {
     /// All the input files, and those that a rotation took out of the inputs.
-    fn list(&mut self, lister: &Lister) -> Result<Vec<Found>> {
+    fn list(&mut self, lister: &Lister) -> Result<Vec<FoundFile>> {
         let mut files = match &mut self.watcher {
             Some(watcher) => {
                 watcher.list(lister.inputs.len(), |visit| lister.list(Expect::Nothing, visit))?
             }
             // An inbox may be empty once the job has read what was in it.
-            None if !self.ledger.is_empty() => lister.list(Expect::Folder, &mut |_| {})?,
+            None if !self.offsets.is_empty() => lister.list(Expect::Folder, &mut |_| {})?,
             None => lister.list(Expect::Files, &mut |_| {})?,
         };
-        for entry in self.ledger.rotated() {
+        for entry in self.offsets.rotated() {
             let file =
-                Found::at(Path::new(&entry.path)).filter(|f| f.stamp.node == entry.stamp.node);
+                FoundFile::at(Path::new(&entry.path)).filter(|f| f.stamp.node == entry.stamp.node);
             if let Some(file) =
                 file.filter(|file| file.stamp.size > entry.stamp.size || entry.unfinished)
                 && files.iter().all(|listed| listed.key != file.key)
@@ -141,21 +149,21 @@ impl Open {
 
     fn enqueue(
         &mut self,
-        files: Vec<Found>,
+        files: Vec<FoundFile>,
         lister: &Lister,
-        shared: &Arc<Shared>,
-    ) -> Result<Vec<Work>> {
-        let works = recognise::plan(files, &mut self.ledger, lister, shared)?;
-        self.bytes_total += works.iter().map(Work::size).sum::<u64>();
-        self.feed = Feed::new(shared.clone(), works.iter().cloned());
+        shared: &Arc<ReadContext>,
+    ) -> Result<Vec<FileToRead>> {
+        let works = recognise::plan(files, &mut self.offsets, lister, shared)?;
+        self.bytes_total += works.iter().map(FileToRead::size).sum::<u64>();
+        self.feed = FileFeed::new(shared.clone(), works.iter().cloned());
         Ok(works)
     }
 
     /// Queues the followed files that have more to read.
-    fn look(&mut self, lister: &Lister, shared: &Arc<Shared>) -> Result<()> {
+    fn look(&mut self, lister: &Lister, shared: &Arc<ReadContext>) -> Result<()> {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
-        for Change { folder, name, is_rename } in watcher.changed() {
+        for FolderChange { folder, name, is_rename } in watcher.changed() {
             let Some(file) = lister.file_in(&folder, &name)? else { continue };
             if is_rename {
                 shared.writers.note_rename(&file);
@@ -165,7 +173,7 @@ impl Open {
             }
         }
         // What a rotation has done shows only in all of its files together.
-        let is_rotation = |file: &Found| rotation::live_paths(file).next().is_some();
+        let is_rotation = |file: &FoundFile| rotation::live_paths(file).next().is_some();
         if watcher.is_listing_due(lister.is_remote()) {
             files = self.list(lister)?;
         } else if files.iter().any(is_rotation) {
@@ -189,30 +197,30 @@ impl Open {
     }
 
     /// Shows the columns about `budget` bytes of a feed. Returns whether that was all of it.
-    fn study(&mut self, mut feed: Feed, budget: u64) -> Result<bool> {
+    fn study(&mut self, mut feed: FileFeed, budget: u64) -> Result<bool> {
         let mut bytes = 0;
         while !feed.is_empty() && (bytes < budget || self.columns.table.len() == 0) {
-            let mut pieces = Vec::new();
-            while pieces.len() < 4 * cores()
+            let mut raw_chunks = Vec::new();
+            while raw_chunks.len() < 4 * cores()
                 && !feed.is_empty()
-                && (bytes < budget || pieces.is_empty())
+                && (bytes < budget || raw_chunks.is_empty())
             {
                 let step = feed.step(self.columns.shape())?;
                 bytes += step.text_bytes();
-                pieces.extend(step.piece);
+                raw_chunks.extend(step.raw_chunk);
             }
-            self.columns.study(&pieces)?;
+            self.columns.study(&raw_chunks)?;
         }
         Ok(feed.is_empty())
     }
 
     /// Learns the columns from the start of the input, and from the starts of some more files.
-    fn learn(&mut self, shared: &Arc<Shared>, budget: u64) -> Result<()> {
+    fn learn(&mut self, shared: &Arc<ReadContext>, budget: u64) -> Result<()> {
         let works = self.works.iter().filter(|work| !work.is_skipped);
         let (parquet, text): (Vec<_>, Vec<_>) =
             works.cloned().partition(|work| work.is_parquet(&shared.options));
-        let feed = |works: &[Work], heads_only| {
-            let mut feed = Feed::new(shared.clone(), works.iter().cloned());
+        let feed = |works: &[FileToRead], heads_only| {
+            let mut feed = FileFeed::new(shared.clone(), works.iter().cloned());
             feed.heads_only = heads_only;
             feed
         };
@@ -232,7 +240,7 @@ impl Open {
                 self.study(feed(&text, false), u64::MAX)?;
             }
             // Every path is known, and the files' own columns have come first.
-            for Work { file, .. } in
+            for FileToRead { file, .. } in
                 self.works.iter().filter(|work| !work.is_skipped && !work.file.is_rejects())
             {
                 if file.folder_levels() > 0 && self.columns.table.len() > 0 {
@@ -249,9 +257,9 @@ impl Open {
 
 impl Source for FileSource {
     fn open(&mut self, saved: &State) -> Result<SchemaRef> {
-        let Shared { options, notices, .. } = &*self.shared;
-        let saved_columns = saved.get(Columns::KEY).map(|bytes| &bytes[..]);
-        let mut columns = Columns::new(options, saved_columns, notices.clone())?;
+        let ReadContext { options, notices, .. } = &*self.shared;
+        let saved_columns = saved.get(InputColumns::KEY).map(|bytes| &bytes[..]);
+        let mut columns = InputColumns::new(options, saved_columns, notices.clone())?;
         if let Some(last) = self
             .open
             .take()
@@ -259,13 +267,13 @@ impl Source for FileSource {
         {
             columns.table = last.columns.table;
         }
-        let mut open = Open {
+        let mut open = OpenSource {
             columns,
-            ledger: Ledger::load(saved, |path| self.lister.canonical(path))?,
-            feed: Feed::new(self.shared.clone(), []),
+            offsets: FileOffsets::load(saved, |path| self.lister.canonical(path))?,
+            feed: FileFeed::new(self.shared.clone(), []),
             works: Vec::new(),
             waiting: None,
-            watcher: options.follow.then(Watcher::new),
+            watcher: options.follow.then(FolderWatcher::new),
             unfinished: HashMap::new(),
             hopeless: HashSet::new(),
             has_widened: false,
@@ -312,11 +320,11 @@ impl Source for FileSource {
             }
             let step =
                 open.waiting.take().map_or_else(|| open.feed.step(open.columns.shape()), Ok)?;
-            if let Some(piece) = step.piece.as_ref().filter(|_| follows)
-                && open.columns.admit(piece)?
+            if let Some(raw_chunk) = step.raw_chunk.as_ref().filter(|_| follows)
+                && open.columns.admit(raw_chunk)?
             {
-                if piece.is_too_much(open.columns.shape()) {
-                    // It was cut for a far narrower table. The ledger does not have it yet.
+                if raw_chunk.is_too_much(open.columns.shape()) {
+                    // It was cut for a far narrower table. The file offsets does not have it yet.
                     let files = open.list(&self.lister)?;
                     open.bytes_total = open.bytes_read;
                     open.enqueue(files, &self.lister, &self.shared)?;
@@ -328,14 +336,16 @@ impl Source for FileSource {
             open.text_read += step.text_bytes();
             let split = step.entries.last().map_or(0, |(entry, _)| entry.id);
             for (entry, layout) in step.entries {
-                open.ledger.record(entry, layout.as_ref());
+                open.offsets.record(entry, layout.as_ref());
             }
             open.unfinished.extend(step.unfinished.map(|file| (file.key, file.stamp)));
             open.bytes_read += step.bytes;
-            match step.piece {
-                Some(piece) if follows => return Ok(Next::Chunk(open.columns.chunk(piece, split))),
-                Some(piece) => {
-                    if let Some(chunk) = open.columns.shaped_chunk(piece)? {
+            match step.raw_chunk {
+                Some(raw_chunk) if follows => {
+                    return Ok(Next::Chunk(open.columns.chunk(raw_chunk, split)));
+                }
+                Some(raw_chunk) => {
+                    if let Some(chunk) = open.columns.shaped_chunk(raw_chunk)? {
                         return Ok(Next::Chunk(chunk));
                     }
                 }
@@ -350,25 +360,25 @@ impl Source for FileSource {
     fn position(&mut self) -> Result<State> {
         let open = opened(&mut self.open)?;
         // Until a bounded job has read all, it has published nothing, and its types may yet change.
-        let mut table = Table::clone(&open.columns.table);
+        let mut table = InputSchema::clone(&open.columns.table);
         if open.feed.is_empty() || self.settles_types {
             table.fix();
         }
         let mut state = open.foreign.clone();
-        state.insert(Columns::KEY.into(), table.save());
-        open.ledger.save(&mut state);
+        state.insert(InputColumns::KEY.into(), table.save());
+        open.offsets.save(&mut state);
         Ok(state)
     }
 
     fn rewind(&mut self, saved: &State) -> Result<State> {
-        let mut ledger = Ledger::load(saved, |path| self.lister.canonical(path))?;
+        let mut offsets = FileOffsets::load(saved, |path| self.lister.canonical(path))?;
         let files = self.lister.list(Expect::Files, &mut |_| {})?;
-        recognise::forget(files, &mut ledger, &self.lister, &self.shared)?;
+        recognise::forget(files, &mut offsets, &self.lister, &self.shared)?;
         let mut state = super::without_keys(saved, "input/");
         state.extend(
-            saved.get_key_value(Columns::KEY).map(|(key, value)| (key.clone(), value.clone())),
+            saved.get_key_value(InputColumns::KEY).map(|(key, value)| (key.clone(), value.clone())),
         );
-        ledger.save(&mut state);
+        offsets.save(&mut state);
         Ok(state)
     }
 

@@ -1,7 +1,7 @@
 //! What two files' names and times say about whether one became the other.
 
-use super::file::Found;
-use super::ledger::Entry;
+use super::file::FoundFile;
+use super::offsets::FileOffset;
 use crate::source::compression::uncompressed_name;
 use crate::store::split;
 
@@ -20,7 +20,7 @@ pub(super) enum Relation {
 /// Equal content alone proves nothing: yesterday's stock list may be today's too.
 ///
 /// `is_displaced` says that another file has the old name now, as after a rotation.
-pub(super) fn relation(file: &Found, entry: &Entry, is_displaced: bool) -> Relation {
+pub(super) fn relation(file: &FoundFile, entry: &FileOffset, is_displaced: bool) -> Relation {
     let old_path = if entry.path.is_empty() { &entry.name } else { &entry.path };
     let ((old_folder, old_name), (new_folder, new_name)) = (split(old_path), split(&file.key));
     let (old, new) = (uncompressed_name(old_name), uncompressed_name(new_name));

@@ -10,69 +10,69 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::archive::{self, is_archive};
-use super::feed::{Shared, Work};
-use super::file::Found;
+use super::feed::{FileToRead, ReadContext};
+use super::file::FoundFile;
 use super::fingerprint::{Resumed, possible_starts, shares_rows};
-use super::ledger::{Entry, Ledger};
 use super::listing::Lister;
 use super::names::{Relation, relation};
-use super::rotation::{Folders, live_paths};
+use super::offsets::{FileOffset, FileOffsets};
+use super::rotation::{FolderNames, live_paths};
 use crate::decode::{Layout, OnChangedFile, OnEqualFile};
 use crate::source::compression::uncompressed_name;
 use crate::{Error, Result};
 
-/// What is left to read of some files. Those that have only moved are noted in the ledger.
+/// What is left to read of some files. Those that have only moved are noted in the file offsets.
 pub(super) fn plan(
-    files: Vec<Found>,
-    ledger: &mut Ledger,
+    files: Vec<FoundFile>,
+    offsets: &mut FileOffsets,
     lister: &Lister,
-    shared: &Shared,
-) -> Result<Vec<Work>> {
+    shared: &ReadContext,
+) -> Result<Vec<FileToRead>> {
     let Matches { known, new, finished_archives, .. } =
-        Matcher::new(ledger, lister, shared, Purpose::Read).run(files)?;
-    let layout_of = |ledger: &Ledger, entry: &Entry| {
-        Some(Arc::new(ledger.layout(entry)?.clone().with_options(&shared.options)))
+        Matcher::new(offsets, lister, shared, Purpose::Read).run(files)?;
+    let layout_of = |offsets: &FileOffsets, entry: &FileOffset| {
+        Some(Arc::new(offsets.layout(entry)?.clone().with_options(&shared.options)))
     };
     // A log that was emptied under its writer goes on with no header.
-    let inherit = |new: &New| layout_of(ledger, ledger.at_path(&new.file.key)?);
+    let inherit = |new: &New| layout_of(offsets, offsets.at_path(&new.file.key)?);
     let inherited: Vec<_> = new.iter().map(inherit).collect();
     let mut works = Vec::new();
     for Known { file, mut entry, has_more } in known {
         entry.unfinished = has_more;
-        let layout = layout_of(ledger, &entry);
-        ledger.record(entry.clone(), None);
-        works.extend(has_more.then_some(Work { file, entry, layout, is_skipped: false }));
+        let layout = layout_of(offsets, &entry);
+        offsets.record(entry.clone(), None);
+        works.extend(has_more.then_some(FileToRead { file, entry, layout, is_skipped: false }));
     }
     for (New { file, is_skipped, is_rotated }, layout) in new.into_iter().zip(inherited) {
-        let entry = Entry { rotated: is_rotated, ..blank_entry(ledger, &file) };
-        works.push(Work { file, entry, layout, is_skipped });
+        let entry = FileOffset { rotated: is_rotated, ..blank_entry(offsets, &file) };
+        works.push(FileToRead { file, entry, layout, is_skipped });
     }
     // So that they are not opened at each listing.
     for archive in finished_archives {
-        let entry = blank_entry(ledger, &archive);
-        ledger.record(entry, None);
+        let entry = blank_entry(offsets, &archive);
+        offsets.record(entry, None);
     }
     Ok(works)
 }
 
 /// An entry for a file of which no row has been read.
-fn blank_entry(ledger: &mut Ledger, file: &Found) -> Entry {
-    let rowless = ledger.at_path(&file.key).filter(|entry| entry.start == 0).map(|entry| entry.id);
-    let id = rowless.unwrap_or_else(|| ledger.new_entry().id);
-    seen_as(Entry { id, ..Entry::default() }, file)
+fn blank_entry(offsets: &mut FileOffsets, file: &FoundFile) -> FileOffset {
+    let rowless = offsets.at_path(&file.key).filter(|entry| entry.start == 0).map(|entry| entry.id);
+    let id = rowless.unwrap_or_else(|| offsets.new_entry().id);
+    seen_as(FileOffset { id, ..FileOffset::default() }, file)
 }
 
-/// Makes the ledger forget these files, under whatever names it knows them.
+/// Makes the file offsets forget these files, under whatever names it knows them.
 pub(super) fn forget(
-    files: Vec<Found>,
-    ledger: &mut Ledger,
+    files: Vec<FoundFile>,
+    offsets: &mut FileOffsets,
     lister: &Lister,
-    shared: &Shared,
+    shared: &ReadContext,
 ) -> Result<()> {
     let (mut ids, listed, mut files) = (Vec::new(), files, Vec::new());
     for file in listed {
         if is_archive(&file, &shared.options) && !file.is_too_young(&shared.options) {
-            ids.extend(ledger.at_path(&file.key).map(|entry| entry.id));
+            ids.extend(offsets.at_path(&file.key).map(|entry| entry.id));
             files.extend(archive::members(&file).map_err(|error| file.failed(error))?);
         } else {
             files.push(file);
@@ -80,25 +80,25 @@ pub(super) fn forget(
     }
     let given: HashSet<String> = files.iter().map(|file| file.key.clone()).collect();
     let unchanged =
-        files.iter().filter(|file| ledger.has_read(file) && !file.is_too_young(&shared.options));
-    ids.extend(unchanged.filter_map(|file| Some(ledger.at_path(&file.key)?.id)));
+        files.iter().filter(|file| offsets.has_read(file) && !file.is_too_young(&shared.options));
+    ids.extend(unchanged.filter_map(|file| Some(offsets.at_path(&file.key)?.id)));
     let Matches { known, rewritten, .. } =
-        Matcher::new(ledger, lister, shared, Purpose::Forget).run(files)?;
+        Matcher::new(offsets, lister, shared, Purpose::Forget).run(files)?;
     ids.extend(rewritten);
     for Known { file, entry, has_more } in known {
         if given.contains(&file.key) {
             ids.push(entry.id);
         } else {
             // An earlier generation is no input of this run, and the next one goes on with it.
-            ledger.record(Entry { unfinished: has_more, ..entry }, None);
+            offsets.record(FileOffset { unfinished: has_more, ..entry }, None);
         }
     }
-    ids.into_iter().for_each(|id| ledger.forget(id));
+    ids.into_iter().for_each(|id| offsets.forget(id));
     Ok(())
 }
 
-fn seen_as(entry: Entry, file: &Found) -> Entry {
-    Entry { path: file.key.clone(), name: file.name.to_string(), stamp: file.stamp, ..entry }
+fn seen_as(entry: FileOffset, file: &FoundFile) -> FileOffset {
+    FileOffset { path: file.key.clone(), name: file.name.to_string(), stamp: file.stamp, ..entry }
 }
 
 #[derive(PartialEq)]
@@ -110,14 +110,14 @@ enum Purpose {
 
 /// A file and its entry.
 struct Known {
-    file: Found,
-    entry: Entry,
+    file: FoundFile,
+    entry: FileOffset,
     has_more: bool,
 }
 
 /// A file that no entry accounts for.
 struct New {
-    file: Found,
+    file: FoundFile,
     /// Whether its text is to be passed over.
     is_skipped: bool,
     /// Whether it is no input, but was under an input's name for a while.
@@ -131,13 +131,13 @@ struct Matches {
     /// Entries whose files hold other text now.
     rewritten: Vec<u64>,
     /// Archives of which every member has been read.
-    finished_archives: Vec<Found>,
+    finished_archives: Vec<FoundFile>,
 }
 
 struct Matcher<'a> {
-    ledger: &'a Ledger,
+    offsets: &'a FileOffsets,
     lister: &'a Lister,
-    shared: &'a Shared,
+    shared: &'a ReadContext,
     purpose: Purpose,
     matches: Matches,
     /// The keys of the inputs, and of the files beside them that are looked at too.
@@ -150,20 +150,26 @@ struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    fn new(ledger: &'a Ledger, lister: &'a Lister, shared: &'a Shared, purpose: Purpose) -> Self {
+    fn new(
+        offsets: &'a FileOffsets,
+        lister: &'a Lister,
+        shared: &'a ReadContext,
+        purpose: Purpose,
+    ) -> Self {
         let (matches, listed, beside, claimed, displaced) = Default::default();
-        Self { ledger, lister, shared, purpose, matches, listed, beside, claimed, displaced }
+        Self { offsets, lister, shared, purpose, matches, listed, beside, claimed, displaced }
     }
 
-    fn run(mut self, mut files: Vec<Found>) -> Result<Matches> {
+    fn run(mut self, mut files: Vec<FoundFile>) -> Result<Matches> {
         self.listed = files.iter().map(|file| file.key.clone()).collect();
-        files
-            .retain(|file| !self.ledger.has_read(file) && !file.is_too_young(&self.shared.options));
+        files.retain(|file| {
+            !self.offsets.has_read(file) && !file.is_too_young(&self.shared.options)
+        });
         files = self.shared.writers.without_open_files(files, &self.shared.notices)?;
         if self.purpose == Purpose::Read {
             files = self.unpack(files)?;
         }
-        if self.ledger.is_empty() {
+        if self.offsets.is_empty() {
             files = self.unmatched(files, Self::as_copy)?;
         } else {
             files = self.unmatched(files, Self::by_node)?;
@@ -190,7 +196,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Replaces each archive with its unread members.
-    fn unpack(&mut self, files: Vec<Found>) -> Result<Vec<Found>> {
+    fn unpack(&mut self, files: Vec<FoundFile>) -> Result<Vec<FoundFile>> {
         let mut unpacked = Vec::new();
         for file in files {
             if !is_archive(&file, &self.shared.options) {
@@ -205,7 +211,7 @@ impl<'a> Matcher<'a> {
                 members => self.tolerate(&file, members)?,
             };
             let Some(mut members) = members else { continue };
-            members.retain(|member| !self.ledger.has_read(member));
+            members.retain(|member| !self.offsets.has_read(member));
             if members.is_empty() {
                 self.matches.finished_archives.push(file);
             }
@@ -217,9 +223,9 @@ impl<'a> Matcher<'a> {
     /// The files that `step` has not dealt with.
     fn unmatched(
         &mut self,
-        files: Vec<Found>,
-        step: fn(&mut Self, &Found) -> Result<bool>,
-    ) -> Result<Vec<Found>> {
+        files: Vec<FoundFile>,
+        step: fn(&mut Self, &FoundFile) -> Result<bool>,
+    ) -> Result<Vec<FoundFile>> {
         let mut rest = Vec::new();
         for file in files {
             if !step(self, &file)? {
@@ -229,18 +235,18 @@ impl<'a> Matcher<'a> {
         Ok(rest)
     }
 
-    fn entry_named(&self, file: &Found) -> Option<&'a Entry> {
-        self.ledger.at_path(&file.key).filter(|entry| entry.start != 0)
+    fn entry_named(&self, file: &FoundFile) -> Option<&'a FileOffset> {
+        self.offsets.at_path(&file.key).filter(|entry| entry.start != 0)
     }
 
-    fn notice(&self, file: &Found, notice: &str) {
+    fn notice(&self, file: &FoundFile, notice: &str) {
         if self.purpose == Purpose::Read {
             self.shared.notices.give_about(Some(&file.name), notice.into());
         }
     }
 
     /// `None` if the file is gone or half written, so that a stream should look at it again later.
-    fn tolerate<T>(&self, file: &Found, result: io::Result<T>) -> Result<Option<T>> {
+    fn tolerate<T>(&self, file: &FoundFile, result: io::Result<T>) -> Result<Option<T>> {
         let may_pass = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::UnexpectedEof);
         match result {
             Err(error) if self.shared.options.follow && may_pass(error.kind()) => Ok(None),
@@ -253,8 +259,8 @@ impl<'a> Matcher<'a> {
     }
 
     /// Takes a file as an entry's if it starts with its text. Returns whether the file is dealt with.
-    fn claim(&mut self, file: &Found, entry: &Entry) -> Result<bool> {
-        let Shared { options, bookmarks, .. } = self.shared;
+    fn claim(&mut self, file: &FoundFile, entry: &FileOffset) -> Result<bool> {
+        let ReadContext { options, bookmarks, .. } = self.shared;
         match self.tolerate(file, bookmarks.resume(file, entry, options))? {
             None => Ok(true),
             Some(None) => Ok(false),
@@ -262,14 +268,14 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn go_on(&mut self, file: &Found, entry: &Entry, mut resumed: Resumed) -> Result<()> {
+    fn go_on(&mut self, file: &FoundFile, entry: &FileOffset, mut resumed: Resumed) -> Result<()> {
         let mut has_more =
             resumed.next.is_some() || (entry.unfinished && resumed.content.is_parquet);
         if entry.path != file.key {
             self.shared.writers.note_rename(file);
         }
         let rotated = self.beside.contains(&file.key) || (entry.rotated && entry.path == file.key);
-        let mut entry = seen_as(Entry { rotated, ..entry.clone() }, file);
+        let mut entry = seen_as(FileOffset { rotated, ..entry.clone() }, file);
         let has_grown =
             entry.open_line && resumed.next.is_some_and(|byte| !b"\r\n".contains(&byte));
         if has_grown && self.purpose == Purpose::Read {
@@ -284,7 +290,7 @@ impl<'a> Matcher<'a> {
                 ));
             }
             self.notice(file, &format!("{problem}; its row stays as it was read"));
-            let line_end = self.ledger.layout(&entry).map_or(b'\n', Layout::line_end);
+            let line_end = self.offsets.layout(&entry).map_or(b'\n', Layout::line_end);
             has_more =
                 resumed.skip_line(&mut entry, line_end).map_err(|error| file.failed(error))?;
         }
@@ -295,10 +301,11 @@ impl<'a> Matcher<'a> {
     }
 
     /// The very file that was read, under any name.
-    fn by_node(&mut self, file: &Found) -> Result<bool> {
-        let is_same = |entry: &&Entry| entry.stamp.node == file.stamp.node && file.stamp.node != 0;
+    fn by_node(&mut self, file: &FoundFile) -> Result<bool> {
+        let is_same =
+            |entry: &&FileOffset| entry.stamp.node == file.stamp.node && file.stamp.node != 0;
         let entry =
-            self.entry_named(file).filter(is_same).or(self.ledger.with_node(file.stamp.node));
+            self.entry_named(file).filter(is_same).or(self.offsets.with_node(file.stamp.node));
         let Some(entry) = entry.filter(|e| e.start != 0 && !self.claimed.contains(&e.id)) else {
             return Ok(false);
         };
@@ -314,14 +321,15 @@ impl<'a> Matcher<'a> {
     }
 
     /// The files outside the inputs that a rotation may have made of these, the oldest first.
-    fn find_generations(&mut self, files: &[Found]) -> Vec<Found> {
-        let (mut folders, mut found) = (Folders::default(), Vec::new());
+    fn find_generations(&mut self, files: &[FoundFile]) -> Vec<FoundFile> {
+        let (mut folders, mut found) = (FolderNames::default(), Vec::new());
         for file in files.iter().filter(|file| !file.is_remote()) {
-            let Some(entry) = self.ledger.at_path(&file.key) else { continue };
-            let is_unknown =
-                |other: &Found| !self.listed.contains(&other.key) && !self.ledger.has_read(other);
+            let Some(entry) = self.offsets.at_path(&file.key) else { continue };
+            let is_unknown = |other: &FoundFile| {
+                !self.listed.contains(&other.key) && !self.offsets.has_read(other)
+            };
             let others = folders.generations(file, entry).into_iter().filter(is_unknown);
-            let others = others.map(|other| Found { depth: file.depth, ..other });
+            let others = others.map(|other| FoundFile { depth: file.depth, ..other });
             found.extend(others.filter(|other| self.beside.insert(other.key.clone())));
         }
         found.sort_by_key(|file| file.stamp.modified);
@@ -329,12 +337,12 @@ impl<'a> Matcher<'a> {
     }
 
     /// Whether a file outside the inputs is a generation that came and went between two looks.
-    fn was_an_input(&self, file: &Found) -> bool {
-        let has_moved = |entry: &Entry| {
+    fn was_an_input(&self, file: &FoundFile) -> bool {
+        let has_moved = |entry: &FileOffset| {
             let is_its = |known: &Known| known.entry.id == entry.id && known.file.key != entry.path;
             entry.start == 0 || self.matches.known.iter().any(is_its)
         };
-        live_paths(file).filter_map(|path| self.ledger.at_path(&path)).any(|entry| {
+        live_paths(file).filter_map(|path| self.offsets.at_path(&path)).any(|entry| {
             let is_later =
                 file.stamp.modified > entry.stamp.modified || file.stamp.node == entry.stamp.node;
             is_later && has_moved(entry)
@@ -342,8 +350,9 @@ impl<'a> Matcher<'a> {
     }
 
     /// A file that was put in the place of one that was read, as `rsync` does.
-    fn by_name(&mut self, file: &Found) -> Result<bool> {
-        let is_open = |e: &&Entry| !self.claimed.contains(&e.id) && !self.displaced.contains(&e.id);
+    fn by_name(&mut self, file: &FoundFile) -> Result<bool> {
+        let is_open =
+            |e: &&FileOffset| !self.claimed.contains(&e.id) && !self.displaced.contains(&e.id);
         let Some(entry) = self.entry_named(file).filter(is_open) else { return Ok(false) };
         let is_claimed = self.claim(file, entry)?;
         self.displaced.extend((!is_claimed).then_some(entry.id));
@@ -351,9 +360,9 @@ impl<'a> Matcher<'a> {
     }
 
     /// A rotation's copy of an input that is still there. Its rows are read from the original.
-    fn as_copy(&mut self, file: &Found) -> Result<bool> {
-        let Shared { copies, options, .. } = self.shared;
-        let Some(original) = copies.original_of(file, &self.listed, self.ledger, options) else {
+    fn as_copy(&mut self, file: &FoundFile) -> Result<bool> {
+        let ReadContext { copies, options, .. } = self.shared;
+        let Some(original) = copies.original_of(file, &self.listed, self.offsets, options) else {
             return Ok(false);
         };
         if self.entry_named(&original).is_some_and(|entry| self.displaced.contains(&entry.id)) {
@@ -370,13 +379,13 @@ impl<'a> Matcher<'a> {
     }
 
     /// What has become of a file that is gone.
-    fn by_content(&mut self, file: &Found) -> Result<bool> {
-        let Shared { options, bookmarks, .. } = self.shared;
+    fn by_content(&mut self, file: &FoundFile) -> Result<bool> {
+        let ReadContext { options, bookmarks, .. } = self.shared;
         let Some(starts) = self.tolerate(file, possible_starts(file, options))? else {
             return Ok(true);
         };
-        let (ledger, mut doubtful) = (self.ledger, None);
-        for entry in starts.into_iter().flat_map(|start| ledger.starting_with(start)) {
+        let (offsets, mut doubtful) = (self.offsets, None);
+        for entry in starts.into_iter().flat_map(|start| offsets.starting_with(start)) {
             if entry.path == file.key {
                 continue;
             }
@@ -425,7 +434,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn relation(&self, file: &Found, entry: &Entry) -> Result<Relation> {
+    fn relation(&self, file: &FoundFile, entry: &FileOffset) -> Result<Relation> {
         let after_host = |key: &str| key.splitn(4, '/').nth(3).map(String::from);
         // One server can have many names.
         if file.is_remote()
@@ -437,7 +446,7 @@ impl<'a> Matcher<'a> {
         let is_derived =
             uncompressed_name(&file.key) == entry.path || live_paths(file).any(|p| p == entry.path);
         // A name that is used again and again has had other files with the same start.
-        if self.ledger.at_path(&file.key).is_some() && live_paths(file).next().is_none() {
+        if self.offsets.at_path(&file.key).is_some() && live_paths(file).next().is_none() {
             let is_moved_here = !file.is_remote() && file.stamp.modified == entry.stamp.modified;
             if !is_moved_here {
                 return Ok(Relation::Other);
@@ -458,7 +467,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Whether the file that an entry was matched with a moment ago has shrunk or gone since.
-    fn has_moved_on(&self, entry: &Entry) -> Result<bool> {
+    fn has_moved_on(&self, entry: &FileOffset) -> Result<bool> {
         let Some(known) = self.matches.known.iter().find(|known| known.entry.id == entry.id) else {
             return Ok(false);
         };
@@ -467,13 +476,13 @@ impl<'a> Matcher<'a> {
     }
 
     /// The entry of a file that cannot be found, and whose name or node this one has.
-    fn predecessor(&self, file: &Found) -> Result<Option<&'a Entry>> {
-        let is_lost = |entry: &&Entry| entry.start != 0 && !self.claimed.contains(&entry.id);
-        let same_node = self.ledger.with_node(file.stamp.node);
+    fn predecessor(&self, file: &FoundFile) -> Result<Option<&'a FileOffset>> {
+        let is_lost = |entry: &&FileOffset| entry.start != 0 && !self.claimed.contains(&entry.id);
+        let same_node = self.offsets.with_node(file.stamp.node);
         if let Some(entry) = same_node.filter(is_lost).or(self.entry_named(file).filter(is_lost)) {
             return Ok(Some(entry));
         }
-        match self.ledger.at_path(uncompressed_name(&file.key)).filter(is_lost) {
+        match self.offsets.at_path(uncompressed_name(&file.key)).filter(is_lost) {
             Some(entry) if self.lister.stamp_at(&entry.path)?.is_none() => Ok(Some(entry)),
             _ => Ok(None),
         }
@@ -481,7 +490,7 @@ impl<'a> Matcher<'a> {
 
     /// Whether to pass over a file that has taken the place of one that cannot be found.
     /// `None` if it is too early to say.
-    fn judge_replacement(&mut self, file: &Found, entry: &Entry) -> Result<Option<bool>> {
+    fn judge_replacement(&mut self, file: &FoundFile, entry: &FileOffset) -> Result<Option<bool>> {
         let options = &self.shared.options;
         if self.purpose == Purpose::Forget {
             self.matches.rewritten.push(entry.id);

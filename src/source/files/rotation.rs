@@ -5,10 +5,10 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::file::{Found, Stamp, nanos};
+use super::file::{FoundFile, Stamp, nanos};
 use super::fingerprint::is_prefix;
-use super::ledger::{Entry, Ledger};
 use super::names::live_names;
+use super::offsets::{FileOffset, FileOffsets};
 use crate::decode::InputOptions;
 use crate::source::compression::uncompressed_name;
 use crate::store::{join, split};
@@ -17,11 +17,11 @@ const MAX_REMEMBERED: usize = 4096;
 
 /// The names in the folders that have been looked into.
 #[derive(Default)]
-pub(super) struct Folders(HashMap<String, Vec<String>>);
+pub(super) struct FolderNames(HashMap<String, Vec<String>>);
 
-impl Folders {
+impl FolderNames {
     /// The files beside `file` that may have been under its name since `entry` was last seen there.
-    pub fn generations(&mut self, file: &Found, entry: &Entry) -> Vec<Found> {
+    pub fn generations(&mut self, file: &FoundFile, entry: &FileOffset) -> Vec<FoundFile> {
         let (folder, name) = split(&file.key);
         let names = self.0.entry(folder.into()).or_insert_with(|| {
             let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -35,7 +35,7 @@ impl Folders {
             if other == name || is_backup || !(was_replaced || other.starts_with(stem)) {
                 return None;
             }
-            Found::at(&Path::new(folder).join(other)).filter(|found| {
+            FoundFile::at(&Path::new(folder).join(other)).filter(|found| {
                 let is_newer = found.stamp.modified >= entry.stamp.modified;
                 found.stamp.node == entry.stamp.node || (is_newer && other.starts_with(stem))
             })
@@ -45,7 +45,7 @@ impl Folders {
 }
 
 /// The paths of the files that a rotation may have made this one of.
-pub(super) fn live_paths(file: &Found) -> impl Iterator<Item = String> {
+pub(super) fn live_paths(file: &FoundFile) -> impl Iterator<Item = String> {
     let (folder, name) = split(&file.key);
     live_names(name).into_iter().map(move |live| join(folder, &live))
 }
@@ -59,19 +59,19 @@ impl Copies {
     /// The input that `file` is a copy of. `listed` are the keys of the inputs that are looked at now.
     pub fn original_of(
         &self,
-        file: &Found,
+        file: &FoundFile,
         listed: &HashSet<String>,
-        ledger: &Ledger,
+        offsets: &FileOffsets,
         options: &InputOptions,
-    ) -> Option<Found> {
+    ) -> Option<FoundFile> {
         if file.is_remote() {
             return None;
         }
         let unpacked = uncompressed_name(&file.key);
         let twin = (unpacked != file.key).then(|| unpacked.to_owned());
         let paths = twin.into_iter().chain(live_paths(file));
-        let inputs = paths.filter(|path| listed.contains(path) || ledger.at_path(path).is_some());
-        inputs.filter_map(|path| Found::at(Path::new(&path))).find(|original| {
+        let inputs = paths.filter(|path| listed.contains(path) || offsets.at_path(path).is_some());
+        inputs.filter_map(|path| FoundFile::at(Path::new(&path))).find(|original| {
             // An earlier generation may start alike, but was last written before this one was made.
             let made = nanos(std::fs::metadata(&original.key).and_then(|found| found.created()));
             (original.key == unpacked || made < Some(file.stamp.modified))
@@ -79,7 +79,7 @@ impl Copies {
         })
     }
 
-    fn compare(&self, copy: &Found, original: &Found, options: &InputOptions) -> bool {
+    fn compare(&self, copy: &FoundFile, original: &FoundFile, options: &InputOptions) -> bool {
         let mut known = self.0.lock();
         let has_only_grown = known.get(&copy.key).is_some_and(|[same, before]| {
             *same == copy.stamp

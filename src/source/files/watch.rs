@@ -14,14 +14,14 @@ const IDLE_SHARE: u32 = 250;
 const BUSY_SHARE: u32 = 5;
 
 /// A name in a folder that has been written to or made.
-pub(super) struct Change {
+pub(super) struct FolderChange {
     pub folder: Folder,
     pub name: OsString,
     /// Whether the last thing that happened is that a file was renamed to it.
     pub is_rename: bool,
 }
 
-pub(super) struct Watcher {
+pub(super) struct FolderWatcher {
     events: Option<events::Events>,
     /// Whether some folder is not covered by events.
     is_blind: bool,
@@ -30,7 +30,7 @@ pub(super) struct Watcher {
     must_list: bool,
 }
 
-impl Watcher {
+impl FolderWatcher {
     pub fn new() -> Self {
         let (last_listed, listing_took) = (Instant::now(), Duration::ZERO);
         Self {
@@ -72,7 +72,7 @@ impl Watcher {
     }
 
     /// The files that have changed since the last call.
-    pub fn changed(&mut self) -> Vec<Change> {
+    pub fn changed(&mut self) -> Vec<FolderChange> {
         let Some(events) = &mut self.events else { return Vec::new() };
         let (files, is_all) = events.read();
         self.must_list |= !is_all;
@@ -90,7 +90,7 @@ mod events {
 
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-    use super::{Change, Folder};
+    use super::{Folder, FolderChange};
 
     pub struct Events {
         inotify: OwnedFd,
@@ -115,7 +115,7 @@ mod events {
         }
 
         /// The files that changed, and whether that is all that happened.
-        pub fn read(&mut self) -> (Vec<Change>, bool) {
+        pub fn read(&mut self) -> (Vec<FolderChange>, bool) {
             let mut buffer = [MaybeUninit::uninit(); 8192];
             let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
             let (mut names, mut is_all) = (BTreeMap::new(), true);
@@ -137,7 +137,7 @@ mod events {
                 }
             }
             let files = names.iter().flat_map(|((name, watch), &is_rename)| {
-                self.folders.get(watch).into_iter().flatten().map(move |folder| Change {
+                self.folders.get(watch).into_iter().flatten().map(move |folder| FolderChange {
                     folder: folder.clone(),
                     name: name.clone(),
                     is_rename,
@@ -150,7 +150,7 @@ mod events {
 
 #[cfg(not(target_os = "linux"))]
 mod events {
-    use super::{Change, Folder};
+    use super::{Folder, FolderChange};
 
     pub enum Events {}
 
@@ -165,7 +165,7 @@ mod events {
             match *self {}
         }
 
-        pub fn read(&mut self) -> (Vec<Change>, bool) {
+        pub fn read(&mut self) -> (Vec<FolderChange>, bool) {
             match *self {}
         }
     }

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::GetOptions;
 use parking_lot::Mutex;
 
-use super::file::{Found, Location, Stamp, runtime};
+use super::file::{FoundFile, Location, Stamp, runtime};
 use crate::Result;
 use crate::decode::Notices;
 use crate::store::{CONCURRENCY, OpenForWriting};
@@ -40,7 +40,7 @@ pub(super) struct Writers {
 }
 
 impl Writers {
-    pub fn note_rename(&self, file: &Found) {
+    pub fn note_rename(&self, file: &FoundFile) {
         let mut renamed = self.renamed.lock();
         if renamed.len() >= MAX_REMEMBERED {
             renamed.clear();
@@ -49,14 +49,19 @@ impl Writers {
     }
 
     /// Whether a followed file has been left alone for so long that its writer must be done.
-    pub fn has_settled(&self, file: &Found) -> bool {
+    pub fn has_settled(&self, file: &FoundFile) -> bool {
         let was_renamed = self.renamed.lock().contains(&(file.stamp.node, file.stamp.size));
         let quiet_time = if was_renamed { RENAMED_QUIET_TIME } else { FOLLOWED_QUIET_TIME };
         file.stamp.age() > quiet_time && !self.is_open(file)
     }
 
     /// Whether the end of a bounded run's file of plain text is the end of a row. This may wait.
-    pub fn is_complete(&self, file: &Found, local: &File, notices: &Notices) -> io::Result<bool> {
+    pub fn is_complete(
+        &self,
+        file: &FoundFile,
+        local: &File,
+        notices: &Notices,
+    ) -> io::Result<bool> {
         if file.stamp.age() > FOLLOWED_QUIET_TIME || ends_in_line_end(local, file.stamp.size) {
             return Ok(true);
         }
@@ -79,7 +84,7 @@ impl Writers {
     }
 
     /// Whether another process that this one can see has the file open for writing.
-    fn is_open(&self, file: &Found) -> bool {
+    fn is_open(&self, file: &FoundFile) -> bool {
         let mut known = self.open_files.lock();
         if known.as_ref().is_some_and(|(listed, _)| listed.elapsed() > OPEN_FILES_TIME) {
             *known = None;
@@ -88,16 +93,20 @@ impl Writers {
         files.contains(Path::new(&file.key))
     }
 
-    pub fn is_possibly_open(&self, file: &Found) -> bool {
+    pub fn is_possibly_open(&self, file: &FoundFile) -> bool {
         self.possibly_open.lock().contains(&file.key)
     }
 
     /// Leaves out the files in HDFS that have not been closed. Other stores show no such files.
-    pub fn without_open_files(&self, files: Vec<Found>, notices: &Notices) -> Result<Vec<Found>> {
-        if !files.iter().any(Found::is_in_hdfs) {
+    pub fn without_open_files(
+        &self,
+        files: Vec<FoundFile>,
+        notices: &Notices,
+    ) -> Result<Vec<FoundFile>> {
+        if !files.iter().any(FoundFile::is_in_hdfs) {
             return Ok(files);
         }
-        let ask = async |file: Found| {
+        let ask = async |file: FoundFile| {
             let Location::Store(store, path) = &file.location else { return Ok(Some(file)) };
             let state = match store.get_opts(path, GetOptions::new().with_head(true)).await {
                 Err(object_store::Error::NotFound { .. }) => return Ok(None),

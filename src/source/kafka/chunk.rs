@@ -11,10 +11,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::mark::Mark;
+use super::mark::RecordMark;
 use crate::decode::{BadRow, Decoded, MessageDecoder, Messages, Place};
 use crate::source::Chunk;
-use crate::source::piece::among_all;
+use crate::source::raw_chunk::among_all;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +59,7 @@ impl Metadata {
 
 /// Records as they are copied out of librdkafka, one vector for each of their parts.
 #[derive(Default)]
-pub(super) struct Records {
+pub(super) struct FetchedRecords {
     pub values: Messages,
     offsets: Vec<i64>,
     timestamps: Vec<Option<i64>>,
@@ -69,7 +69,7 @@ pub(super) struct Records {
     pub skipped: u64,
 }
 
-impl Records {
+impl FetchedRecords {
     pub fn push(&mut self, record: &BorrowedMessage) {
         let Some(value) = record.payload().filter(|value| !value.is_empty()) else {
             self.skipped += 1;
@@ -84,9 +84,9 @@ impl Records {
         }));
     }
 
-    pub fn last(&self) -> Option<Mark> {
+    pub fn last(&self) -> Option<RecordMark> {
         let last = self.offsets.len().checked_sub(1)?;
-        Some(Mark::new(self.offsets[last], self.timestamps[last], self.values.get(last)))
+        Some(RecordMark::new(self.offsets[last], self.timestamps[last], self.values.get(last)))
     }
 
     fn keys(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -102,8 +102,8 @@ pub(super) fn split(topic: &str, partition: i32) -> u64 {
 pub(super) struct KafkaChunk {
     pub topic: Arc<str>,
     pub partition: i32,
-    pub records: Records,
-    pub decoder: MessageDecoder,
+    pub records: FetchedRecords,
+    pub decoder: Arc<dyn MessageDecoder>,
     pub schema: SchemaRef,
     /// The records that the last decoding left out, in order.
     pub bad: parking_lot::Mutex<Vec<usize>>,

@@ -17,7 +17,11 @@ use crate::{Error, Result};
 /// An offset for each of some partitions of one topic.
 pub(super) type Offsets = BTreeMap<i32, i64>;
 
-pub(super) const NO_SUCH_TOPIC: &str = "there is no such topic";
+/// The cause of an error for a topic that the brokers do not know.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such topic")]
+pub(super) struct NoSuchTopic;
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 const DEFAULTS: [(&str, &str); 5] = [
@@ -138,7 +142,7 @@ impl Client {
     pub fn reach(&self, topic: &str) -> Result<()> {
         let ask = |seconds| self.partitions_within(topic, Duration::from_secs(seconds)).map(drop);
         let again =
-            |error: Error, seconds| if error.is_passing() { ask(seconds) } else { Err(error) };
+            |error: Error, seconds| if error.is_transient() { ask(seconds) } else { Err(error) };
         ask(1).or_else(|error| again(error, 3)).or_else(|error| again(error, 6))
     }
 
@@ -224,7 +228,8 @@ impl Client {
         let reason = self.cluster.hide_secrets(reason);
         let error = match code {
             Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::InvalidTopic => {
-                Error::bad_config(NO_SUCH_TOPIC).with_help("check its name, or create it")
+                Error::wrap(crate::ErrorKind::BadConfig, NoSuchTopic)
+                    .with_help("check its name, or create it")
             }
             Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL => Error::bad_config(
                 reason,

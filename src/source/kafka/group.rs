@@ -10,12 +10,12 @@ use std::thread::{self, JoinHandle};
 use super::client::{Client, Offsets};
 use crate::Result;
 
-pub(super) struct Group {
+pub(super) struct ConsumerGroup {
     news: mpsc::Sender<BTreeMap<String, Offsets>>,
     thread: JoinHandle<()>,
 }
 
-impl Group {
+impl ConsumerGroup {
     pub fn start(client: Client, topics: Vec<String>) -> Result<Self> {
         let (news, received) = mpsc::channel::<BTreeMap<String, Offsets>>();
         let thread = thread::Builder::new().name("kafka-group".into()).spawn(move || {

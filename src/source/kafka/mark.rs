@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::client::{self, Client, is_outage};
-use super::watcher::Extent;
+use super::watcher::OffsetRanges;
 use crate::Result;
 
 /// How long the brokers may take over one partition.
@@ -21,15 +21,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a record is known by.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct RecordMark {
     offset: i64,
     hash: u64,
 }
 
 /// The last record that was read of each partition.
-pub(super) type Marks = BTreeMap<i32, Mark>;
+pub(super) type RecordMarks = BTreeMap<i32, RecordMark>;
 
-impl Mark {
+impl RecordMark {
     pub fn new(offset: i64, timestamp: Option<i64>, value: &[u8]) -> Self {
         Self { offset, hash: XxHash3_64::oneshot_with_seed(timestamp.unwrap_or(0) as u64, value) }
     }
@@ -39,11 +39,11 @@ impl Mark {
 pub(super) fn compare(
     client: &Client,
     topic: &str,
-    marks: &Marks,
-    extent: &Extent,
+    marks: &RecordMarks,
+    extent: &OffsetRanges,
 ) -> Result<BTreeMap<i32, bool>> {
     let failed = |error| client.explain(topic, &error);
-    let list = |marks: &Marks| {
+    let list = |marks: &RecordMarks| {
         client::list(topic, marks.iter().map(|(id, mark)| (*id, Offset::Offset(mark.offset))))
     };
     let (mut asked, mut found) = (marks.clone(), BTreeMap::new());
@@ -62,7 +62,10 @@ pub(super) fn compare(
         let (id, first) = match event {
             Ok(record) => {
                 let (time, value) = (record.timestamp().to_millis(), record.payload());
-                (record.partition(), Some(Mark::new(record.offset(), time, value.unwrap_or(&[]))))
+                (
+                    record.partition(),
+                    Some(RecordMark::new(record.offset(), time, value.unwrap_or(&[]))),
+                )
             }
             Err(KafkaError::PartitionEOF(id)) => (id, None),
             // librdkafka goes on trying, and reading needs no consumer group.
@@ -73,7 +76,7 @@ pub(super) fn compare(
         deadline = Instant::now() + PATIENCE;
         // Compaction may have taken the record.
         found.extend(first.filter(|first| first.offset == mark.offset).map(|f| (id, f == mark)));
-        let done = list(&Marks::from([(id, mark)]));
+        let done = list(&RecordMarks::from([(id, mark)]));
         done.and_then(|list| consumer.incremental_unassign(&list)).map_err(failed)?;
     }
     Ok(found)

@@ -3,6 +3,7 @@
 //! Partitions are assigned, never subscribed to: the checkpoint says where to read, and the
 //! consumer group is only told.
 
+mod builder;
 mod chunk;
 mod client;
 mod group;
@@ -19,16 +20,17 @@ use arrow::datatypes::{Schema, SchemaRef};
 use rdkafka::Offset;
 use serde::{Deserialize, Serialize};
 
+pub use self::builder::KafkaSourceBuilder;
 use self::chunk::{KafkaChunk, Metadata};
-use self::client::{Client, Cluster, NO_SUCH_TOPIC, Offsets};
-use self::group::Group;
-use self::mark::Marks;
+use self::client::{Client, Cluster, NoSuchTopic, Offsets};
+use self::group::ConsumerGroup;
+use self::mark::RecordMarks;
 pub use self::options::{KafkaOptions, KafkaShare, KafkaStart, OnOffsetGap};
 use self::topic::Topic;
-use self::watcher::{Extent, Watcher};
+use self::watcher::{OffsetRanges, TopicWatcher};
 use super::{Backlog, Next, Progress, Source};
 use crate::checkpoint::{Share, State};
-use crate::decode::{InputOptions, MessageDecoder};
+use crate::decode::{InputOptions, MessageDecoder, message_decoder};
 use crate::{Error, Result};
 
 const POSITION: &str = "kafka";
@@ -45,7 +47,7 @@ struct Position {
     /// The next offset to read, by topic and partition.
     offsets: BTreeMap<String, Offsets>,
     #[serde(default)]
-    marks: BTreeMap<String, Marks>,
+    marks: BTreeMap<String, RecordMarks>,
 }
 
 impl Position {
@@ -68,14 +70,14 @@ pub struct KafkaSource {
     names: Vec<String>,
     input: InputOptions,
     options: KafkaOptions,
-    decoder: MessageDecoder,
+    decoder: Arc<dyn MessageDecoder>,
     schema: SchemaRef,
     position: Position,
     /// What another kind of source has saved for the same job.
     foreign: State,
     topics: Vec<Topic>,
-    watcher: Option<Watcher>,
-    group: Option<Group>,
+    watcher: Option<TopicWatcher>,
+    group: Option<ConsumerGroup>,
     /// The topic that is being handed out.
     turn: usize,
     /// Whether the last fetch found records.
@@ -98,7 +100,7 @@ impl KafkaSource {
         Ok(Self {
             cluster: Cluster::new(brokers, job_name, &options.settings()?)?,
             names,
-            decoder: MessageDecoder::new(&input, None)?,
+            decoder: message_decoder(&input, None)?,
             schema: Arc::new(Schema::empty()),
             position: Position::new(options.kafka_share),
             foreign: State::new(),
@@ -115,7 +117,12 @@ impl KafkaSource {
     }
 
     /// Where a job with no position starts. A partition that is left out starts at its beginning.
-    fn first_offsets(&self, client: &Client, topic: &str, extent: &Extent) -> Result<Offsets> {
+    fn first_offsets(
+        &self,
+        client: &Client,
+        topic: &str,
+        extent: &OffsetRanges,
+    ) -> Result<Offsets> {
         let partitions = Vec::from_iter(extent.ends.keys().copied());
         match self.options.kafka_start {
             KafkaStart::Earliest => Ok(Offsets::new()),
@@ -130,7 +137,7 @@ impl KafkaSource {
     }
 
     fn open_topic(&mut self, client: &Client, name: &str, is_new: bool) -> Result<Topic> {
-        let extent = Extent::of(client, name, self.options.kafka_share)?;
+        let extent = OffsetRanges::of(client, name, self.options.kafka_share)?;
         let known = match is_new {
             true => self.first_offsets(client, name, &extent)?,
             false => self.position.offsets.get(name).cloned().unwrap_or_default(),
@@ -164,7 +171,12 @@ impl KafkaSource {
             let values = &partition.records.values;
             if !values.is_empty() {
                 let place = format_args!("topic {} partition {id}", topic.name);
-                let has_changed = self.decoder.learn(values).map_err(|e| e.context(place))?;
+                let mut has_changed = false;
+                if let Some(next) = self.decoder.learn(values).map_err(|e| e.context(place))? {
+                    has_changed =
+                        next.schema().fields().len() > self.decoder.schema().fields().len();
+                    self.decoder = next;
+                }
                 if has_changed || self.schema.fields().is_empty() {
                     self.schema = Metadata::append_to(&self.decoder.schema());
                     return Ok(Some(Next::Schema(self.schema.clone())));
@@ -209,7 +221,7 @@ impl KafkaSource {
         Ok(None)
     }
 
-    fn partitions(&self) -> impl Iterator<Item = (&Topic, i32, &topic::Partition)> {
+    fn partitions(&self) -> impl Iterator<Item = (&Topic, i32, &topic::TopicPartition)> {
         self.topics.iter().flat_map(|t| t.partitions.iter().map(move |(id, p)| (t, *id, p)))
     }
 
@@ -218,7 +230,7 @@ impl KafkaSource {
     fn knows_ends(&self) -> bool {
         let is_overtaken = self.partitions().any(|(t, _, p)| t.has_more && p.next > p.end);
         self.options.until_end
-            || self.watcher.as_ref().is_some_and(Watcher::is_fresh) && !is_overtaken
+            || self.watcher.as_ref().is_some_and(TopicWatcher::is_fresh) && !is_overtaken
     }
 
     fn is_caught_up(&self) -> bool {
@@ -234,8 +246,12 @@ impl KafkaSource {
             let _ = std::thread::Builder::new().spawn(move || {
                 drop(topics);
                 // A client that is still at work when the process exits can crash it.
-                watcher.into_iter().for_each(Watcher::close);
-                group.into_iter().for_each(Group::close);
+                if let Some(watcher) = watcher {
+                    watcher.close();
+                }
+                if let Some(group) = group {
+                    group.close();
+                }
                 drop(closing);
             });
             let _ = closed.recv_timeout(CLOSE_TIMEOUT);
@@ -263,7 +279,7 @@ impl Source for KafkaSource {
                  new jobs with --kafka-start group and the same group.id",
             ));
         }
-        self.decoder = MessageDecoder::new(&self.input, saved.get(COLUMNS).map(|c| &c[..]))?;
+        self.decoder = message_decoder(&self.input, saved.get(COLUMNS).map(|c| &c[..]))?;
         let data = self.decoder.schema();
         self.schema = if data.fields().is_empty() { data } else { Metadata::append_to(&data) };
         (self.bytes_read, self.skipped) = (0, 0);
@@ -274,14 +290,14 @@ impl Source for KafkaSource {
             let topic = client.reach(name).and_then(|()| self.open_topic(&client, name, is_new));
             // A broker that is starting denies its topics for a moment, and this one was there.
             let was_read = self.position.offsets.contains_key(name);
-            topic.map_err(|error| match was_read && error.message().ends_with(NO_SUCH_TOPIC) {
+            topic.map_err(|error| match was_read && error.cause::<NoSuchTopic>().is_some() {
                 true => Error::unavailable(error.message()),
                 false => error,
             })
         });
         self.topics = topics.collect::<Result<_>>()?;
-        self.watcher = Some(Watcher::start(client, names, share)?);
-        self.group = Some(Group::start(self.cluster.client()?, self.names.clone())?);
+        self.watcher = Some(TopicWatcher::start(client, names, share)?);
+        self.group = Some(ConsumerGroup::start(self.cluster.client()?, self.names.clone())?);
         Ok(self.schema.clone())
     }
 
@@ -346,7 +362,7 @@ impl Source for KafkaSource {
 
     fn progress(&self) -> Progress {
         let lag = self.partitions().map(|(.., p)| u64::try_from(p.end - p.next).unwrap_or(0));
-        let input = |(topic, id, partition): (&Topic, i32, &topic::Partition)| {
+        let input = |(topic, id, partition): (&Topic, i32, &topic::TopicPartition)| {
             format!("topic {} partition {id} from offset {}", topic.name, partition.next)
         };
         Progress {

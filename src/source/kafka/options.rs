@@ -7,43 +7,35 @@ use std::str::FromStr;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{self, Setting, is_plain_name};
+use crate::options::{
+    Setting, choice, choices, is_plain_name, optional, options, parsed, repeated, switch,
+    with_default,
+};
 use crate::{Error, Result};
 
-/// Where and how topics are read.
-#[derive(clap::Args, Clone, Debug)]
-#[command(next_help_heading = "Kafka")]
-#[non_exhaustive]
-pub struct KafkaOptions {
-    /// Where a new job starts: earliest, latest, group, or a time like 2027-01-02T03:04:05Z
-    #[arg(long, default_value = "earliest", value_name = "WHERE")]
-    pub kafka_start: KafkaStart,
+options! {
+    /// Where and how topics are read.
+    pub struct KafkaOptions {
+        /// Where a new job starts: earliest, latest, group, or a time like 2027-01-02T03:04:05Z
+        kafka_start: KafkaStart = with_default(parsed("WHERE"), "earliest").under("Kafka"),
 
-    /// Stop cleanly at the offsets that were last at the start
-    #[arg(long)]
-    pub until_end: bool,
+        /// Stop cleanly at the offsets that were last at the start
+        until_end: bool = switch().under("Kafka"),
 
-    /// A librdkafka setting, like security.protocol=SASL_SSL. May be repeated
-    #[arg(long = "kafka-option", value_name = "KEY=VALUE")]
-    pub kafka_options: Vec<Setting>,
+        /// A librdkafka setting, like security.protocol=SASL_SSL. May be repeated
+        kafka_options: Vec<Setting> =
+            repeated(parsed("KEY=VALUE")).named("kafka-option").under("Kafka"),
 
-    /// A file of such settings, one a line, which keeps secrets off the command line
-    #[arg(long, value_name = "FILE")]
-    pub kafka_options_file: Option<PathBuf>,
+        /// A file of such settings, one a line, which keeps secrets off the command line
+        kafka_options_file: Option<PathBuf> = optional(parsed("FILE")).under("Kafka"),
 
-    /// Read the Ith of N shares of the partitions. Give each share a --job of its own
-    #[arg(long, default_value = "1/1", value_name = "I/N")]
-    pub kafka_share: KafkaShare,
+        /// Read the Ith of N shares of the partitions. Give each share a --job of its own
+        kafka_share: KafkaShare = with_default(parsed("I/N"), "1/1").under("Kafka"),
 
-    /// What to do when a saved offset is no longer in the topic
-    #[arg(long, value_enum, default_value = "fail", value_name = "ACTION")]
-    pub on_offset_gap: OnOffsetGap,
-}
-
-impl Default for KafkaOptions {
-    fn default() -> Self {
-        options::defaults()
+        /// What to do when a saved offset is no longer in the topic
+        on_offset_gap: OnOffsetGap = with_default(choice("ACTION"), "fail").under("Kafka"),
     }
+    setters kafka_setters;
 }
 
 impl KafkaOptions {
@@ -133,13 +125,14 @@ impl fmt::Display for KafkaShare {
     }
 }
 
-/// What to do when a saved offset has expired, is past a partition's end, or is of an earlier topic.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnOffsetGap {
-    /// Stop, and name the gap
-    Fail,
-    /// Name the gap, and go on from the oldest record that is there
-    Skip,
+choices! {
+    /// What to do when a saved offset has expired, is past a partition's end, or is of an earlier topic.
+    pub enum OnOffsetGap {
+        /// Stop, and name the gap
+        Fail = "fail",
+        /// Name the gap, and go on from the oldest record that is there
+        Skip = "skip",
+    }
 }
 
 /// The brokers, and the topics in order, of `kafka://HOST:PORT[,HOST:PORT]/TOPIC[,TOPIC]`.

@@ -12,9 +12,9 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
-use super::chunk::Records;
+use super::chunk::FetchedRecords;
 use super::client::{self, Client, Offsets, is_outage};
-use super::watcher::Extent;
+use super::watcher::OffsetRanges;
 use crate::{Error, Result};
 
 /// About how much is taken from librdkafka in one go, and so the size of a chunk.
@@ -24,7 +24,7 @@ const RECORD_BYTES: usize = 32;
 const SEEK_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLACED: &str = "the topic was created again or truncated, or this is another cluster";
 
-pub(super) struct Partition {
+pub(super) struct TopicPartition {
     /// The offset after the last record that was handed out.
     pub next: i64,
     /// Where the partition ended when the brokers were last asked, or where to stop.
@@ -37,11 +37,11 @@ pub(super) struct Partition {
     /// Whether a broker that had all of that has been asked again for the records before `first_end`.
     has_asked_again: bool,
     /// What has been fetched and not handed out, and the offset after it.
-    pub records: Records,
+    pub records: FetchedRecords,
     fetched: i64,
 }
 
-impl Partition {
+impl TopicPartition {
     pub fn is_behind(&self) -> bool {
         self.next < self.end.max(self.fetched)
     }
@@ -56,7 +56,7 @@ impl Partition {
     }
 
     /// Hands out what has been fetched.
-    pub fn take(&mut self) -> Records {
+    pub fn take(&mut self) -> FetchedRecords {
         self.next = self.fetched;
         std::mem::take(&mut self.records)
     }
@@ -64,7 +64,7 @@ impl Partition {
 
 pub(super) struct Topic {
     pub name: Arc<str>,
-    pub partitions: BTreeMap<i32, Partition>,
+    pub partitions: BTreeMap<i32, TopicPartition>,
     /// Whether the last fetch left records in librdkafka's queue.
     pub has_more: bool,
     until_end: bool,
@@ -87,14 +87,14 @@ impl Topic {
                 if !self.until_end || next < end {
                     added.push((id, Offset::Offset(next)));
                 }
-                Partition {
+                TopicPartition {
                     next,
                     end,
                     high,
                     first_end: end,
                     first_high: high,
                     has_asked_again: false,
-                    records: Records::default(),
+                    records: FetchedRecords::default(),
                     fetched: next,
                 }
             });
@@ -184,7 +184,7 @@ impl Topic {
 pub(super) fn gap(
     topic: &str,
     (partition, next): (i32, i64),
-    extent: &Extent,
+    extent: &OffsetRanges,
     is_same: &BTreeMap<i32, bool>,
 ) -> Option<Error> {
     // A partition that cannot be checked is as good as the others.

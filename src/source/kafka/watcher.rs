@@ -21,12 +21,12 @@ const FRESH_FOR: Duration = Duration::from_secs(3);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 /// The first and the end offset of each partition of a share.
-pub(super) struct Extent {
+pub(super) struct OffsetRanges {
     pub starts: Offsets,
     pub ends: Offsets,
 }
 
-impl Extent {
+impl OffsetRanges {
     pub fn of(client: &Client, topic: &str, share: KafkaShare) -> Result<Self> {
         let mut partitions = client.partitions(topic)?;
         partitions.retain(|partition| share.has(*partition));
@@ -39,10 +39,10 @@ impl Extent {
     }
 }
 
-type Report = (Instant, Result<Vec<Extent>>);
+type Observation = (Instant, Result<Vec<OffsetRanges>>);
 
-pub(super) struct Watcher {
-    latest: Arc<Mutex<Option<Report>>>,
+pub(super) struct TopicWatcher {
+    latest: Arc<Mutex<Option<Observation>>>,
     last_answer: Instant,
     is_failing: bool,
     /// Dropping it ends the thread.
@@ -50,7 +50,7 @@ pub(super) struct Watcher {
     thread: std::thread::JoinHandle<()>,
 }
 
-impl Watcher {
+impl TopicWatcher {
     pub fn start(client: Client, topics: Vec<String>, share: KafkaShare) -> Result<Self> {
         let latest = Arc::new(Mutex::new(None));
         let (stop, stopped) = mpsc::channel();
@@ -58,7 +58,7 @@ impl Watcher {
         let thread = std::thread::Builder::new().name("kafka-watcher".into()).spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let extents =
-                    topics.iter().map(|topic| Extent::of(&client, topic, share)).collect();
+                    topics.iter().map(|topic| OffsetRanges::of(&client, topic, share)).collect();
                 if let Some(slot) = slot.upgrade() {
                     *slot.lock() = Some((Instant::now(), extents));
                 }
@@ -74,7 +74,7 @@ impl Watcher {
     }
 
     /// Each topic's extent, if there is a new answer.
-    pub fn news(&mut self) -> Result<Option<Vec<Extent>>> {
+    pub fn news(&mut self) -> Result<Option<Vec<OffsetRanges>>> {
         let Some((at, report)) = self.latest.lock().take() else { return Ok(None) };
         let was_failing = std::mem::replace(&mut self.is_failing, report.is_err());
         match report {

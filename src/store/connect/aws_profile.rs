@@ -12,7 +12,7 @@ use object_store::aws::AwsCredential;
 use serde::Deserialize;
 
 use super::cloud::Environment;
-use super::discreet::carry;
+use super::redact::carry;
 use crate::{Error, Result};
 
 /// How long before they expire credentials are fetched again.

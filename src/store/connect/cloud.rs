@@ -14,7 +14,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::{BackoffConfig, ClientOptions, CredentialProvider, ObjectStore, RetryConfig};
 
 use super::aws_profile::Profile;
-use super::discreet::{Discreet, Secrets, carry};
+use super::redact::{RedactingStore, Secrets, carry};
 use crate::options::{Setting, is_plain_name};
 use crate::{Error, Result};
 
@@ -155,9 +155,9 @@ pub(super) fn s3(
         }
         let quick = builder.clone().with_retry(retries(CREDENTIAL_RETRIES)).build();
         let found = quick.map_err(refused)?.credentials().clone();
-        builder = builder.with_credentials(Found::new(found, &secrets, AWS_HELP));
+        builder = builder.with_credentials(FetchedCredentials::new(found, &secrets, AWS_HELP));
     }
-    Ok(Discreet::wrap(builder.build().map_err(refused)?, secrets))
+    Ok(RedactingStore::wrap(builder.build().map_err(refused)?, secrets))
 }
 
 /// The options over the environment over the profile, as the AWS tools have it.
@@ -203,9 +203,9 @@ pub(super) fn gcs(
         .with_bucket_name(bucket_name(bucket)?);
     let refused = |error| secrets.refusal(&error, GCS_HELP);
     let quick = builder.clone().with_retry(retries(CREDENTIAL_RETRIES)).build().map_err(refused)?;
-    let found = Found::new(quick.credentials().clone(), &secrets, GCS_HELP);
+    let found = FetchedCredentials::new(quick.credentials().clone(), &secrets, GCS_HELP);
     let store = builder.with_credentials(found).with_retry(retries(REQUEST_RETRIES)).build();
-    Ok(Discreet::wrap(store.map_err(refused)?, secrets))
+    Ok(RedactingStore::wrap(store.map_err(refused)?, secrets))
 }
 
 pub(super) fn azure(
@@ -222,9 +222,9 @@ pub(super) fn azure(
         .with_url(format!("az://{authority}"));
     let refused = |error| secrets.refusal(&error, AZURE_HELP);
     let quick = builder.clone().with_retry(retries(CREDENTIAL_RETRIES)).build().map_err(refused)?;
-    let found = Found::new(quick.credentials().clone(), &secrets, AZURE_HELP);
+    let found = FetchedCredentials::new(quick.credentials().clone(), &secrets, AZURE_HELP);
     let store = builder.with_credentials(found).with_retry(retries(REQUEST_RETRIES)).build();
-    Ok(Discreet::wrap(store.map_err(refused)?, secrets))
+    Ok(RedactingStore::wrap(store.map_err(refused)?, secrets))
 }
 
 /// `container@account.dfs.core.windows.net`, also where only the settings name the account.
@@ -275,14 +275,14 @@ fn is_true(value: &str) -> bool {
 
 /// Credentials that must be fetched. If they never could be, there are none, and trying is futile.
 #[derive(Debug)]
-struct Found<T: Debug> {
+struct FetchedCredentials<T: Debug> {
     provider: Arc<dyn CredentialProvider<Credential = T>>,
     has_worked: AtomicBool,
     secrets: Secrets,
     help: &'static str,
 }
 
-impl<T: Debug> Found<T> {
+impl<T: Debug> FetchedCredentials<T> {
     fn new(
         provider: Arc<dyn CredentialProvider<Credential = T>>,
         secrets: &Secrets,
@@ -293,7 +293,7 @@ impl<T: Debug> Found<T> {
 }
 
 #[async_trait]
-impl<T: Debug> CredentialProvider for Found<T> {
+impl<T: Debug> CredentialProvider for FetchedCredentials<T> {
     type Credential = T;
 
     async fn get_credential(&self) -> object_store::Result<Arc<T>> {

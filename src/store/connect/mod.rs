@@ -4,10 +4,10 @@
 mod aws_profile;
 #[cfg(feature = "cloud")]
 mod cloud;
-#[cfg(feature = "cloud")]
-mod discreet;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+#[cfg(feature = "cloud")]
+mod redact;
 
 use std::sync::Arc;
 

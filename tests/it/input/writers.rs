@@ -41,7 +41,7 @@ fn a_file_that_is_rewritten_while_it_is_read_is_an_error_and_one_that_grows_is_n
         let (mut source, _) = begun(&scratch);
         scratch.write("in/a.csv", new);
         let error = read_to_end(&mut source).unwrap_err();
-        assert!(error.is_passing() && error.message().contains("a.csv: it changed"), "{error}");
+        assert!(error.is_transient() && error.message().contains("a.csv: it changed"), "{error}");
     }
     let scratch = with_old_file("a.csv", &old);
     let (mut source, _) = begun(&scratch);

@@ -123,7 +123,7 @@ async fn row_parts_totals_and_windows_come_through_crashes_and_lost_answers() {
                     if random.u8(0..4) == 0 { Fault::Fail(point) } else { Fault::Stall(point) };
                 if let Some(Err(error)) = world.run(&world.sim.process(fault), random.u64(..)).await
                 {
-                    assert!(error.is_passing(), "job {number}, seed {seed}: {error}");
+                    assert!(error.is_transient(), "job {number}, seed {seed}: {error}");
                 }
             }
             world.finish(&expected, &format!("job {number}, seed {seed}")).await;

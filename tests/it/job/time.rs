@@ -329,7 +329,7 @@ impl Source for Flaky {
 }
 
 #[test]
-fn a_job_starts_again_after_passing_faults_but_not_for_ever_and_not_after_bad_input() {
+fn a_job_starts_again_after_transient_errors_but_not_for_ever_and_not_after_bad_input() {
     for (faults, kind, left) in [
         (2, ErrorKind::Unavailable, 0),
         (9, ErrorKind::Unavailable, 6),

@@ -30,15 +30,15 @@ impl File {
     fn text(&self) -> String {
         let header = if self.has_extra { "id,d,p,x\n" } else { "id,d,p\n" };
         let lines = self.rows.iter().map(|row| self.line(row));
-        lines.fold(self.spell(header), |text, line| text + &line)
+        lines.fold(self.format(header), |text, line| text + &line)
     }
 
     fn line(&self, row: &Row) -> String {
-        self.spell(&row.line())
+        self.format(&row.line())
     }
 
     /// Some deliveries are tab-separated, so their dialects are settled only by later rows.
-    fn spell(&self, line: &str) -> String {
+    fn format(&self, line: &str) -> String {
         let has_tabs = !self.is_log && self.rows[0].id % 3 == 0;
         if has_tabs { line.replace(',', "\t") } else { line.into() }
     }

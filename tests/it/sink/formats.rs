@@ -52,7 +52,7 @@ async fn parquet_has_microseconds_and_signed_integers() {
 #[tokio::test]
 async fn what_parquet_cannot_keep_is_an_error_with_a_way_out() {
     let nanos = || TimestampNanosecondArray::from(vec![-1]);
-    assert_says(stored(&[], nanos()).await, &["column \"c\"", "--timestamp-unit"]);
+    assert_says(stored(&[], nanos()).await, &["column \"c\"", "`timestamp_unit`"]);
     let kept = stored(&[("timestamp-unit", "ns")], nanos()).await.unwrap();
     assert_eq!(kept, "Timestamp(ns): 1969-12-31T23:59:59.999999999");
     let cut = stored(&[("timestamp-unit", "us")], nanos()).await.unwrap();
@@ -61,7 +61,7 @@ async fn what_parquet_cannot_keep_is_an_error_with_a_way_out() {
         Some([Some(1)]),
         Some([Some(0)]),
     ]);
-    assert_says(stored(&[], nested.clone()).await, &["--timestamp-unit"]);
+    assert_says(stored(&[], nested.clone()).await, &["`timestamp_unit`"]);
     assert!(stored(&[], nested.slice(1, 1)).await.unwrap().ends_with("[1970-01-01T00:00:00]"));
     assert_says(stored(&[], UInt64Array::from(vec![u64::MAX])).await, &["DECIMAL(20, 0)"]);
     assert_says(stored(&[], Time32SecondArray::from(vec![1])).await, &["CAST"]);
@@ -178,12 +178,12 @@ async fn another_encoding_is_exact_or_refused() {
         async |encoding| bytes(&[("format", "csv"), ("output-encoding", encoding)], name()).await;
     assert_eq!(encoded("GBK").await.unwrap(), b"n\n\xc0\xee\xc0\xd7\n");
     assert_eq!(encoded("utf-8-bom").await.unwrap(), "\u{feff}n\n李雷\n".as_bytes());
-    assert_says(encoded("latin1").await, &["'李'", "--output-encoding"]);
+    assert_says(encoded("latin1").await, &["'李'", "`output_encoding`"]);
     assert_says(encoded("utf-16").await, &["cannot write"]);
 }
 
 #[tokio::test]
-async fn compressed_pieces_merge_into_one_file_with_one_header() {
+async fn compressed_staged_files_merge_into_one_file_with_one_header() {
     for (compression, suffix) in [("gzip", ".csv.gz"), ("zstd", ".csv.zst")] {
         let scratch = Scratch::new();
         let out = scratch.path("out");

@@ -90,7 +90,7 @@ async fn a_cut_that_is_dropped_stops_all_later_commits() {
     let scratch = Scratch::new();
     let mut session = open(&sink(&scratch.path("out"), &[])).await;
     session.write(keyed(0..3)).await.unwrap();
-    drop(session.writer().cut());
+    drop(session.writer().barrier());
     assert_says(session.commit("3").await, &["never committed"]);
     assert_says(session.commit("3").await, &["never committed"]);
 }
@@ -214,7 +214,7 @@ async fn a_partition_is_marked_after_the_watermark_and_again_after_late_rows() {
         session.write(at_hour(hour)).await.unwrap();
         let watermark = watermark.map(|seconds| seconds * 1_000_000);
         let checkpoint = Checkpoint { watermark, ..Checkpoint::new(kind, Default::default()) };
-        session.checkpoint(session.writer().cut(), checkpoint).await.unwrap();
+        session.checkpoint(session.writer().barrier(), checkpoint).await.unwrap();
         recorder.0.lock().unwrap().join(" ")
     };
     assert_eq!(marked(0, CheckpointKind::Stream, None).await, "");
@@ -270,7 +270,7 @@ async fn a_two_phase_checkpoint_commits_once_and_losers_are_swept() {
 }
 
 #[tokio::test]
-async fn a_held_piece_that_is_gone_is_named_with_the_way_out() {
+async fn a_held_file_that_is_gone_is_named_with_the_way_out() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
     let mut session = open(&sink(&out, &[("format", "csv")])).await;
@@ -279,7 +279,7 @@ async fn a_held_piece_that_is_gone_is_named_with_the_way_out() {
     drop(session);
     fs::remove_file(out.join(&staged(&out)[0])).unwrap();
     let refused = sink(&out, &[("format", "csv")]).open(keyed(0..0).schema()).await;
-    assert_says(refused, &["part-", "3 rows", "--accept-change"]);
+    assert_says(refused, &["part-", "3 rows", "`accept_change`"]);
     let session = open(&sink(&out, &[("format", "csv"), ("accept-change", "true")])).await;
     assert_eq!(session.finish("3").await.unwrap().rows, 0);
 }

@@ -43,7 +43,7 @@ async fn other_peoples_files_need_a_mode_and_are_never_deleted_unasked() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
     let theirs = scratch.write("out/k=b/part-00000-c000.parquet", "theirs");
-    assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows", "--mode"]);
+    assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows", "`mode`"]);
     drop(sink(&out, &[("job", "failed"), ("mode", "append")]).open(keyed(0..0).schema()).await);
     assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows"]);
     for mode in ["overwrite", "overwrite-partitions"] {
@@ -68,7 +68,7 @@ async fn a_stream_overwrites_only_when_it_is_new_and_has_rows() {
     let stdin = || Opening { cannot_replay: true, ..stream() };
     let overwrite = |job| sink(&out, &[("mode", "overwrite"), ("job", job)]);
     run_as(overwrite("stdin"), keyed(0..0), stdin()).await.unwrap();
-    assert_says(run_as(sink(&out, &[("job", "stdin")]), keyed(1..2), stdin()).await, &["--mode"]);
+    assert_says(run_as(sink(&out, &[("job", "stdin")]), keyed(1..2), stdin()).await, &["`mode`"]);
     overwrite("topic")
         .open_with(keyed(0..0).schema(), stream())
         .await
@@ -119,7 +119,7 @@ async fn another_identity_shows_the_difference_but_added_columns_are_none() {
     run(sink(&out, &[("compression", "zstd")]), keyed(2..3)).await.unwrap();
     assert_says(
         run(sink(&out, &[]), batch(vec![("id", ids())])).await,
-        &["\"k\" is gone", "--accept-change"],
+        &["\"k\" is gone", "`accept_change`"],
     );
     assert_says(
         run(sink(&out, &[BY_K]), keyed(0..1)).await,
@@ -130,7 +130,7 @@ async fn another_identity_shows_the_difference_but_added_columns_are_none() {
     assert_says(write(&sink(&out, &[]), floats).await, &["would not fit", "Int64", "Float64"]);
     // Spark would not see the parts that are in no partition.
     let accepted = run(sink(&out, &[BY_K, ("accept-change", "true")]), keyed(4..5)).await;
-    assert_says(accepted, &["partitioned by", "--mode overwrite"]);
+    assert_says(accepted, &["partitioned by", "`mode` overwrite"]);
     assert_eq!(rows(&out), ["1", "2|a"]);
 }
 
@@ -141,7 +141,7 @@ async fn a_state_and_an_output_must_belong_together() {
     let with_state = [("state", state.to_str().unwrap())];
     run(sink(&out, &with_state), keyed(0..1)).await.unwrap();
     assert!(!all_files(&out).iter().any(|name| name.contains("checkpoints")));
-    assert_says(run(sink(&out, &[]), keyed(0..1)).await, &["--state"]);
+    assert_says(run(sink(&out, &[]), keyed(0..1)).await, &["`state`"]);
     assert_says(
         run(sink(&scratch.path("other"), &with_state), keyed(0..1)).await,
         &["another output"],
@@ -214,6 +214,6 @@ async fn a_single_parquet_file_is_written_once() {
     }
     session.finish("").await.unwrap();
     run(sink(&file, &[]), keyed(0..0)).await.unwrap();
-    assert_says(run(sink(&file, &[]), keyed(2..3)).await, &["--mode overwrite"]);
+    assert_says(run(sink(&file, &[]), keyed(2..3)).await, &["`mode` overwrite"]);
     assert_eq!(rows(&scratch.path("")), ["0|a", "1|b"]);
 }

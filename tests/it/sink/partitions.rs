@@ -87,8 +87,8 @@ async fn columns_that_readers_would_confuse_are_refused() {
     let refused = async |pairs: &[(&str, &str)], name| {
         write(&sink(&scratch.path("out"), pairs), with_ids(name, one())).await
     };
-    assert_says(refused(&[("partition-by-time", "hour")], "Hour").await, &["\"Hour\"", "--sql"]);
-    assert_says(refused(&[], "ID").await, &["\"id\" and \"ID\"", "--sql"]);
+    assert_says(refused(&[("partition-by-time", "hour")], "Hour").await, &["\"Hour\"", "`sql`"]);
+    assert_says(refused(&[], "ID").await, &["\"id\" and \"ID\"", "`sql`"]);
     assert_says(refused(&[("partition-by", "id,k")], "k").await, &["no column is left"]);
     assert_says(refused(&[("partition-by", "_k")], "_k").await, &["would skip"]);
     assert_says(refused(&[("partition-by", "j")], "k").await, &["no column \"j\"", "\"k\""]);

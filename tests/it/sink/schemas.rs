@@ -43,7 +43,7 @@ async fn an_append_must_fit_the_files_of_another_program() {
     writer.close().unwrap();
 
     let wider = batch(vec![("p", price(2.5).column(0).clone()), integers("k", 1)]);
-    assert_says(write(&sink(&out, &by_k), wider).await, &["data_0.parquet", "\"p\" as Int64"]);
+    assert_says(write(&sink(&out, &by_k), wider).await, &["data_0.parquet", "\"p\" is BIGINT"]);
     let ours = batch(vec![integers("p", 20), ("note", text("new")), integers("k", 1)]);
     let by_note = sink(&out, &[("partition-by", "note")]);
     assert_says(write(&by_note, ours.clone()).await, &["partitioned by [\"k\"]"]);
@@ -83,7 +83,7 @@ async fn a_new_type_is_given_to_the_earlier_parts_under_their_own_names() {
         drop(session);
         let earlier = parts(&out);
 
-        assert_says(write(&sink(&out, compat), price(2.5)).await, &["Int64", "--accept-change"]);
+        assert_says(write(&sink(&out, compat), price(2.5)).await, &["BIGINT", "--accept-change"]);
         // Without `compat` the timestamps change their encoding too.
         let session = sink(&out, &[ACCEPT]).open(price(0.0).schema()).await.unwrap();
         session.write(price(2.5)).await.unwrap();
@@ -122,7 +122,7 @@ async fn a_job_that_still_has_the_old_type_is_refused_at_its_next_commit() {
     stream.commit("").await.unwrap();
     write(&sink(&out, &[ACCEPT]), price(2.5)).await.unwrap();
     stream.write(narrow).await.unwrap();
-    assert_says(stream.commit("").await, &["as Float64, not as Int64"]);
+    assert_says(stream.commit("").await, &["is DOUBLE in the output, but BIGINT"]);
     assert_eq!(rows(&out), ["1.0", "2.5"]);
 }
 

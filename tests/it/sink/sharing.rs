@@ -26,7 +26,7 @@ async fn begun(sink: FileSink, rows: RecordBatch) -> Session {
 
 async fn checkpoint(session: &mut Session, kind: CheckpointKind, has_backlog: bool) {
     let checkpoint = Checkpoint { has_backlog, ..Checkpoint::new(kind, State::new()) };
-    session.checkpoint(session.writer().cut(), checkpoint).await.unwrap();
+    session.checkpoint(session.writer().barrier(), checkpoint).await.unwrap();
 }
 
 #[tokio::test]

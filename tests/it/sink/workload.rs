@@ -105,7 +105,7 @@ impl Workload {
         }
     }
 
-    /// Runs the job as a process does: again after a passing fault, and never after a fence.
+    /// Runs the job as a process does: again after a transient error, and never after a fence.
     pub async fn run(&self, output: &impl Output) -> Result<()> {
         let sink = output.sink(self.options.clone()).with_clock(self.clock.clone());
         let attempt = async || match self.job {
@@ -113,7 +113,7 @@ impl Workload {
             _ => self.managed(&sink, self.ids(&output.files())).await,
         };
         match attempt().await {
-            Err(error) if error.is_passing() => attempt().await,
+            Err(error) if error.is_transient() => attempt().await,
             done => done,
         }
     }
@@ -156,7 +156,7 @@ impl Workload {
                 session.write(step_rows(step)).await?;
             }
             self.clock.advance(Duration::from_secs(10));
-            let cut = session.writer().cut();
+            let cut = session.writer().barrier();
             if let Err(error) =
                 session.checkpoint(cut, Checkpoint::new(kind, self.state(next))).await
             {

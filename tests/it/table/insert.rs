@@ -115,7 +115,7 @@ async fn a_wrong_declaration_is_refused_at_once() {
     for (columns, clauses, words) in [
         (COLUMNS, "OPTIONS (rol_size '1MB')", "roll-size"),
         (COLUMNS, "OPTIONS (checkpoint_interval 'soon')", "500ms"),
-        (COLUMNS, "OPTIONS (roll_idle '1s')", "checkpoint-interval"),
+        (COLUMNS, "OPTIONS (roll_idle '1s')", "checkpoint_interval"),
         (COLUMNS, "PARTITIONED BY (x)", "no column \"x\""),
         (COLUMNS, "WITH ORDER (n)", "ORDER BY"),
         ("(at TIME)", "", "column \"at\""),
@@ -132,7 +132,7 @@ async fn an_insert_never_mixes_parts_that_readers_could_not_take_together() {
     let sql = Sql::with_table(COLUMNS, BY_K).await;
     sql.run("INSERT INTO t VALUES ('a', 1)").await;
     for (name, columns, clauses, words) in [
-        ("a", "(k STRING, n DOUBLE)", BY_K, "\"n\" as Int64, not as Float64"),
+        ("a", "(k STRING, n DOUBLE)", BY_K, "\"n\" is BIGINT in the output, but DOUBLE"),
         ("b", COLUMNS, "", "is partitioned by"),
         ("c", COLUMNS, "PARTITIONED BY (k) OPTIONS (format 'json')", "Parquet"),
     ] {

@@ -6,17 +6,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::publish::Rename;
-use super::table::Table;
+use super::contract::{Scope, View};
+use super::files::{self, Rename};
 use crate::checkpoint::Log;
-use crate::sink::place::Place;
+use crate::sink::log::entry::Acceptor;
+use crate::sink::log::job_log::{JobLog, fresh_id};
+use crate::sink::log::siblings;
+use crate::sink::log::table::TableDefinition;
+use crate::sink::place::JobPaths;
 use crate::store::{Store, for_each};
 use crate::{ErrorKind, Result};
 
-/// Stands among [`OutputEntry::writers`] for all jobs that run only once.
-pub(super) const ONCE_WRITERS: &str = "once";
 const ENTRIES: &str = "entries";
 /// How many overwritten partitions are remembered by name.
 const MAX_REPLACED: usize = 10_000;
@@ -26,7 +29,7 @@ const MAX_REPLACED: usize = 10_000;
 pub(super) struct OutputEntry {
     /// Keeps two processes' entries from being equal.
     pub author: String,
-    pub table: Option<Table>,
+    pub table: Option<TableDefinition>,
     /// The log ids of the jobs that have added parts to the table.
     pub writers: BTreeSet<String>,
     /// Whether `_common_metadata` has been written.
@@ -63,13 +66,6 @@ pub(super) struct Operation {
     pub delete: Vec<String>,
 }
 
-/// What an overwrite replaces.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum Scope {
-    All,
-    Partitions(BTreeSet<String>),
-}
-
 impl OutputEntry {
     /// Whether another overwrite has touched the scope since `generation`.
     pub fn was_replaced(&self, scope: &Scope, generation: u64) -> bool {
@@ -98,7 +94,7 @@ impl OutputEntry {
 /// The output's log, as one process last saw it.
 #[derive(Debug)]
 pub(super) struct OutputLog {
-    place: Place,
+    place: JobPaths,
     store: Store,
     tolerable_failures: u32,
     log: Log,
@@ -109,7 +105,7 @@ pub(super) struct OutputLog {
 
 impl OutputLog {
     /// Reads the newest entry. This writes nothing.
-    pub async fn read(place: &Place, tolerable_failures: u32) -> Result<Self> {
+    pub async fn read(place: &JobPaths, tolerable_failures: u32) -> Result<Self> {
         let store = place.shared()?;
         let (log, entry) =
             Log::read(&store, ENTRIES, tolerable_failures).await.map_err(|error| {
@@ -127,6 +123,59 @@ impl OutputLog {
 
     pub fn has_accepted(&self, proposal: &str) -> bool {
         self.entry.accepted.values().any(|accepted| accepted.id == proposal)
+    }
+
+    /// The table that a job's parts must fit. One that it claimed itself and never added to does not
+    /// count.
+    pub fn table_for(&self, job: &JobLog) -> Option<&TableDefinition> {
+        let OutputEntry { table, writers, has_summary, .. } = &self.entry;
+        let is_unused =
+            writers.iter().eq([&job.entry.log_id]) && !job.entry.has_rows() && !has_summary;
+        table.as_ref().filter(|_| !is_unused)
+    }
+
+    /// Records that a job adds to the table, which is this from now on. Returns false if another job
+    /// has made an entry first.
+    pub async fn claim(&mut self, job: &JobLog, table: TableDefinition) -> Result<bool> {
+        let mut next = OutputEntry { table: Some(table), is_changing: false, ..self.entry.clone() };
+        next.writers.insert(job.writer_id());
+        Ok(next == self.entry || self.try_append(next).await?)
+    }
+
+    /// Finishes any operation, and records the table of an output that format 1 wrote.
+    pub async fn recover(&mut self) -> Result<()> {
+        self.finish_operation().await?;
+        if self.entry.table.is_none()
+            && let Some((table, writers)) = siblings::recorded_table(&self.place, self).await?
+            && !writers.is_empty()
+        {
+            while self.entry.table.is_none() {
+                let mut next = self.entry.clone();
+                (next.table, next.writers, next.may_mix_types) =
+                    (Some(table.clone()), writers.clone(), true);
+                self.try_append(next).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn view(&self) -> Result<View> {
+        let mut hidden = BTreeSet::new();
+        if let Some(operation) = self.entry.operation.as_ref().filter(|o| !o.delete.is_empty()) {
+            let job = self.place.of_job(&operation.job)?;
+            let staged: BTreeSet<String> =
+                job.staged_names().await?.iter().map(|name| job.staging(name)).collect();
+            if operation.renames.iter().any(|rename| staged.contains(&rename.staged)) {
+                hidden.extend(operation.renames.iter().map(|rename| rename.target.clone()));
+            } else {
+                hidden.extend(operation.delete.iter().cloned());
+            }
+        }
+        let table = match &self.entry.table {
+            Some(table) => Some(table.clone()),
+            None => siblings::recorded_table(&self.place, self).await?.map(|(table, _)| table),
+        };
+        Ok(View { table, generation: self.entry.generation, hidden })
     }
 
     pub async fn is_current(&self) -> Result<bool> {
@@ -147,7 +196,7 @@ impl OutputLog {
         self.finish_operation().await
     }
 
-    pub async fn finish_operation(&mut self) -> Result<()> {
+    async fn finish_operation(&mut self) -> Result<()> {
         while let Some(operation) = &self.entry.operation {
             match self.carry_out(operation).await {
                 Ok(()) => {
@@ -178,7 +227,7 @@ impl OutputLog {
         })
         .await?;
         output.sync_names(renames.iter().map(|rename| rename.target.as_str())).await?;
-        super::publish::delete(output, delete).await
+        files::delete(output, delete).await
     }
 
     /// Creates the next entry, or returns false and reads the one that another job has created.
@@ -188,7 +237,7 @@ impl OutputLog {
         if self.log.next_number() == 1 {
             self.store.create_directories(&[ENTRIES]).await?;
         }
-        next.author = super::fresh_id();
+        next.author = fresh_id();
         match self.log.append(&next).await {
             Ok(()) => {
                 self.entry = next;
@@ -199,5 +248,12 @@ impl OutputLog {
             }
             Err(error) => Err(error),
         }
+    }
+}
+
+#[async_trait]
+impl Acceptor for OutputLog {
+    async fn is_accepted(&self, proposal: &str) -> Result<bool> {
+        Ok(Self::read(&self.place, self.tolerable_failures).await?.has_accepted(proposal))
     }
 }

@@ -9,7 +9,7 @@ use crate::clock::Micros;
 
 /// A pending file, as the log records it. It becomes a part, alone or merged with others.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Piece {
+pub(super) struct StagedFile {
     /// Its name in the staging folder.
     pub staged: String,
     /// Its path in the output once it is finished.
@@ -28,7 +28,7 @@ pub(super) struct Piece {
     pub offset: Option<u64>,
 }
 
-/// What a piece holds. Only pieces whose contents are equal can be merged.
+/// What a staged file holds. Only staged files whose contents are equal can be merged.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Content {
@@ -44,7 +44,12 @@ pub(super) enum Content {
     Rejects,
 }
 
-impl Piece {
+impl StagedFile {
+    /// What it adds to the output. A staged file that is appended loses its header.
+    pub fn added_bytes(&self) -> u64 {
+        self.bytes - self.offset.map_or(0, |_| self.content.header_bytes())
+    }
+
     /// Whether it belongs to the table, and not to the rejects.
     pub fn has_data(&self) -> bool {
         self.content != Content::Rejects
@@ -69,7 +74,7 @@ pub(super) struct Bucket {
 
 /// Gives out the names of one attempt's files. No name is ever used twice.
 #[derive(Debug)]
-pub(super) struct Names {
+pub(super) struct PartNames {
     uid: String,
     epoch: u64,
     next: AtomicU64,
@@ -79,7 +84,7 @@ const UID_DIGITS: usize = 24;
 /// The most bytes that the `<uid>-<n>` of a name takes, while an attempt has under a billion parts.
 pub(super) const LONGEST_ID: usize = UID_DIGITS + 8 + 1 + 9;
 
-impl Names {
+impl PartNames {
     /// The uid starts with the time, so that parts sort in the order in which they were written.
     /// It ends in a check, by which an overwrite tells them from other files.
     pub fn new(epoch: u64, now: Micros) -> Self {

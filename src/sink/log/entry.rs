@@ -2,19 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::COLUMNS_KEY;
-use super::output_log::OutputLog;
-use super::shares::Due;
-use super::table::Table;
+use super::table::{COLUMNS_KEY, TableDefinition};
 use crate::Result;
 use crate::catalog::Storage;
 use crate::checkpoint::{Log, SavedState, StoredState};
 use crate::clock::Micros;
 use crate::sink::Mode;
-use crate::sink::piece::{Bucket, Piece};
-use crate::sink::place::Place;
+use crate::sink::place::JobPaths;
+use crate::sink::staged::{Bucket, StagedFile};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Entry {
@@ -27,13 +25,13 @@ pub(in crate::sink) struct Entry {
     /// The number of the entry with which this attempt took the log.
     pub epoch: u64,
     pub phase: Phase,
-    pub committed: Option<Binding>,
+    pub committed: Option<CommittedState>,
     pub committed_at: Option<Micros>,
     /// The engine's own number for the last checkpoint, in the two-phase API.
     pub checkpoint_id: Option<u64>,
     pub draft: Option<Draft>,
-    /// Committed pieces that may yet be merged.
-    pub held: Vec<Piece>,
+    /// Committed staged files that may yet be merged.
+    pub held: Vec<StagedFile>,
     /// What must happen before the next entry.
     pub pending: Publication,
     pub overwrite: Option<Overwrite>,
@@ -41,14 +39,15 @@ pub(in crate::sink) struct Entry {
     pub overwritten_at: Option<Micros>,
     /// Partitions with rows that have not been found complete yet.
     pub open_partitions: BTreeMap<String, OpenPartition>,
-    /// The metastore table that knows all partitions but the `unregistered` ones.
-    pub table: Option<String>,
+    /// The table in a catalog that knows all partitions but the `unregistered` ones.
+    #[serde(rename = "table")]
+    pub catalog_table: Option<String>,
     pub unregistered: BTreeSet<String>,
     pub totals: Summary,
     /// How many entries have changed what readers see. The output keeps the same count.
     #[serde(default)]
     pub publications: u64,
-    /// Whether the run's first commit is an overwrite, which the output's log will order.
+    /// Whether the run's first commit is an overwrite, which the publisher will order.
     #[serde(default)]
     pub is_overwriting: bool,
     #[serde(default)]
@@ -60,21 +59,21 @@ pub(in crate::sink) struct Entry {
     pub awaiting: BTreeMap<String, Due>,
 }
 
-/// A commit that counts only once the output's log has accepted it under this id.
+/// A commit that counts only once the publisher has accepted it under this id.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Proposal {
     pub id: String,
     /// The job's entry from then on.
     pub next: Entry,
     /// Staged files that it puts in place, beside the pending parts of `next`.
-    pub files: Vec<Piece>,
+    pub files: Vec<StagedFile>,
 }
 
 /// Earlier parts that have been written again with the types of `table`, and are still staged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Rewrite {
-    pub table: Table,
-    pub parts: Vec<Piece>,
+    pub table: TableDefinition,
+    pub parts: Vec<StagedFile>,
 }
 
 /// How far a job has come.
@@ -92,9 +91,9 @@ pub enum Phase {
 
 /// The caller's state, and what the job was when it committed that.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(in crate::sink) struct Binding {
+pub(in crate::sink) struct CommittedState {
     pub identity: BTreeMap<String, String>,
-    pub shape: Option<Shape>,
+    pub shape: Option<SinkIdentity>,
     pub state: StoredState,
     /// Whether the state is that of an input like stdin, from which no run goes on.
     #[serde(default)]
@@ -103,7 +102,7 @@ pub(in crate::sink) struct Binding {
 
 /// The sink's share of the identity. The columns are a value in the state, as they may be many.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(in crate::sink) struct Shape {
+pub(in crate::sink) struct SinkIdentity {
     pub identity: BTreeMap<String, String>,
     pub storage: Storage,
     pub partition_columns: usize,
@@ -112,22 +111,25 @@ pub(in crate::sink) struct Shape {
     pub zone: Option<String>,
 }
 
-/// A bounded run's work so far. It binds nothing, and may be dropped.
+/// The files that an unfinished bounded run has staged. A rerun with the same input reuses them, and
+/// any other run discards them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Draft {
-    pub binding: Binding,
+    #[serde(rename = "binding")]
+    pub committed_state: CommittedState,
     pub overwrite: Option<Mode>,
-    pub pieces: Vec<Piece>,
+    #[serde(rename = "pieces")]
+    pub files: Vec<StagedFile>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::sink) struct Publication {
-    pub parts: Vec<Piece>,
+    pub parts: Vec<StagedFile>,
     /// Files that those parts replace.
     pub delete: Vec<String>,
     /// Partitions that are complete once they are in place.
     pub complete: Vec<String>,
-    /// Whether the renames and deletions are an operation in the output's log, and done from there.
+    /// Whether the renames and deletions were a proposal, so that the publisher's own log orders them.
     #[serde(default)]
     pub is_operation: bool,
 }
@@ -160,7 +162,7 @@ pub(in crate::sink) struct OpenPartition {
 pub struct Summary {
     /// Rows in finished parts.
     pub rows: u64,
-    /// Finished parts. A single output file counts once.
+    /// Finished parts. A file that is appended to counts once.
     pub parts: u64,
     /// Their size.
     pub bytes: u64,
@@ -171,7 +173,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, publication: &Publication) {
+    pub(in crate::sink) fn add(&mut self, publication: &Publication) {
         self.deleted += publication.delete.len() as u64;
         for part in &publication.parts {
             if !part.has_data() {
@@ -179,42 +181,43 @@ impl Summary {
                 continue;
             }
             self.rows += part.rows;
-            self.bytes += part.bytes - part.offset.map_or(0, |_| part.content.header_bytes());
+            self.bytes += part.added_bytes();
             self.parts = if part.offset.is_some() { 1 } else { self.parts + 1 };
         }
     }
 }
 
 impl Entry {
-    pub fn draft_pieces(&self) -> &[Piece] {
-        self.draft.as_ref().map_or(&[], |draft| &draft.pieces)
+    pub fn draft_files(&self) -> &[StagedFile] {
+        self.draft.as_ref().map_or(&[], |draft| &draft.files)
     }
 
-    /// The pieces that are committed or in the draft.
-    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
-        self.held.iter().chain(&self.pending.parts).chain(self.draft_pieces())
+    /// The staged files that are committed or in the draft.
+    pub fn files(&self) -> impl Iterator<Item = &StagedFile> {
+        self.held.iter().chain(&self.pending.parts).chain(self.draft_files())
     }
 
     /// The names of all staged files that this entry keeps alive.
     pub fn staged_files(&self) -> BTreeSet<&str> {
         let rewritten = self.rewrite.iter().flat_map(|rewrite| &rewrite.parts);
-        let proposed = self.proposal.iter().flat_map(|p| p.next.pieces().chain(&p.files));
-        self.pieces().chain(rewritten).chain(proposed).map(|piece| piece.staged.as_str()).collect()
+        let proposed = self.proposal.iter().flat_map(|p| p.next.files().chain(&p.files));
+        self.files().chain(rewritten).chain(proposed).map(|file| file.staged.as_str()).collect()
     }
 
     /// Every side file that this entry keeps alive.
     pub fn side_files(&self) -> BTreeSet<String> {
-        let drafted = self.draft.iter().map(|draft| &draft.binding);
+        let drafted = self.draft.iter().map(|draft| &draft.committed_state);
         let proposed = self.proposal.iter().flat_map(|proposal| &proposal.next.committed);
-        let bindings = self.committed.iter().chain(drafted).chain(proposed);
-        bindings
-            .flat_map(|binding| binding.state.values())
+        let committed_states = self.committed.iter().chain(drafted).chain(proposed);
+        committed_states
+            .flat_map(|committed_state| committed_state.state.values())
             .filter_map(|value| value.file())
             .collect()
     }
 
     pub fn has_rows(&self) -> bool {
-        self.totals.rows > 0 || self.held.iter().chain(&self.pending.parts).any(Piece::has_data)
+        self.totals.rows > 0
+            || self.held.iter().chain(&self.pending.parts).any(StagedFile::has_data)
     }
 
     /// Whether the job ended cleanly, with nothing left to do.
@@ -224,6 +227,13 @@ impl Entry {
             && self.proposal.is_none()
             && self.pending == Publication::default()
     }
+}
+
+/// Whoever decides on a job's proposals.
+#[async_trait]
+pub(in crate::sink) trait Acceptor: Send + Sync {
+    /// Whether this proposal has been accepted by now.
+    async fn is_accepted(&self, proposal: &str) -> Result<bool>;
 }
 
 /// The newest entry of a log, with its side files.
@@ -236,18 +246,23 @@ pub(in crate::sink) struct Loaded {
 }
 
 impl Loaded {
-    pub async fn read(place: &Place, tolerable_failures: u32) -> Result<Self> {
-        Self::read_values(place, tolerable_failures, |_| true).await
+    pub async fn read(
+        place: &JobPaths,
+        tolerable_failures: u32,
+        acceptor: &dyn Acceptor,
+    ) -> Result<Self> {
+        Self::read_values(place, tolerable_failures, acceptor, |_| true).await
     }
 
     /// Leaves the caller's state, which may be large, unread.
-    pub async fn read_columns(place: &Place) -> Result<Self> {
-        Self::read_values(place, 0, |key| key == COLUMNS_KEY).await
+    pub async fn read_columns(place: &JobPaths, acceptor: &dyn Acceptor) -> Result<Self> {
+        Self::read_values(place, 0, acceptor, |key| key == COLUMNS_KEY).await
     }
 
     async fn read_values(
-        place: &Place,
+        place: &JobPaths,
         tolerable_failures: u32,
+        acceptor: &dyn Acceptor,
         wanted: fn(&str) -> bool,
     ) -> Result<Self> {
         let store = &place.state;
@@ -255,18 +270,21 @@ impl Loaded {
             let (log, mut entry) =
                 Log::read::<Entry>(store, Log::DIRECTORY, tolerable_failures).await?;
             if let Some(Entry { proposal: Some(proposal), owner, epoch, .. }) = &entry
-                && OutputLog::read(place, tolerable_failures).await?.has_accepted(&proposal.id)
+                && acceptor.is_accepted(&proposal.id).await?
             {
                 entry =
                     Some(Entry { owner: owner.clone(), epoch: *epoch, ..proposal.next.clone() });
             }
-            let load = |binding: Option<&Binding>| {
-                let mut state = binding.map(|binding| binding.state.clone()).unwrap_or_default();
+            let load = |committed_state: Option<&CommittedState>| {
+                let mut state = committed_state
+                    .map(|committed_state| committed_state.state.clone())
+                    .unwrap_or_default();
                 state.retain(|key, _| wanted(key));
                 SavedState::load(store, state)
             };
             let committed = load(entry.as_ref().and_then(|entry| entry.committed.as_ref()));
-            let draft = load(entry.as_ref().and_then(|entry| Some(&entry.draft.as_ref()?.binding)));
+            let draft =
+                load(entry.as_ref().and_then(|entry| Some(&entry.draft.as_ref()?.committed_state)));
             match futures::future::try_join(committed, draft).await {
                 Ok((committed, draft)) => return Ok(Self { log, entry, committed, draft }),
                 // A running owner may have replaced a side file just now.
@@ -280,10 +298,20 @@ impl Loaded {
 /// Decodes an entry and its saved columns, and returns the committed state that is not in side files.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn read_entry(bytes: &[u8]) -> Option<crate::checkpoint::State> {
-    let binding = crate::checkpoint::envelope::open::<Entry>(bytes).ok()?.committed?;
-    let inline =
-        binding.state.iter().filter_map(|(key, value)| Some((key.clone(), value.inline()?)));
+    let committed_state = crate::checkpoint::envelope::open::<Entry>(bytes).ok()?.committed?;
+    let inline = committed_state
+        .state
+        .iter()
+        .filter_map(|(key, value)| Some((key.clone(), value.inline()?)));
     let state = inline.collect();
-    let _ = Table::of_binding(&binding, &state);
+    let _ = TableDefinition::of_state(&committed_state, &state);
     Some(state)
+}
+
+/// When one share found a partition complete.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(in crate::sink) struct Due {
+    /// The watermark that it takes, if it is a time partition.
+    pub watermark: Option<Micros>,
+    pub found_at: Micros,
 }

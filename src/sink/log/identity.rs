@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 
-use crate::{Error, Result};
+use crate::{Error, Result, sql_type};
 
 /// Each entry that differs, in words.
-pub(super) fn differences(
+pub(in crate::sink) fn differences(
     old: &BTreeMap<String, String>,
     new: &BTreeMap<String, String>,
 ) -> Vec<String> {
@@ -21,7 +21,7 @@ pub(super) fn differences(
 }
 
 /// How `new` differs from `old`, added columns aside.
-pub(super) fn column_differences(old: &Fields, new: &Fields) -> Vec<String> {
+pub(in crate::sink) fn column_differences(old: &Fields, new: &Fields) -> Vec<String> {
     let mut by_name = BTreeMap::new();
     by_name.extend(new.iter().map(|field| (field.name().to_lowercase(), field)));
     let difference = |old: &Arc<arrow::datatypes::Field>| {
@@ -29,7 +29,11 @@ pub(super) fn column_differences(old: &Fields, new: &Fields) -> Vec<String> {
         match by_name.get(&name.to_lowercase()).map(|new| new.data_type()) {
             None => Some(format!("column {name:?} is gone")),
             Some(is) if extends(was, is) => None,
-            Some(is) => Some(format!("column {name:?} was {was} and is now {is}")),
+            Some(is) => Some(format!(
+                "column {name:?} is {} in the output, but {} in this run",
+                sql_type::name(was),
+                sql_type::name(is)
+            )),
         }
     };
     old.iter().filter_map(difference).collect()
@@ -46,7 +50,7 @@ fn extends(old: &DataType, new: &DataType) -> bool {
 }
 
 /// The error for these differences, if there are any.
-pub(super) fn refuse(what: &str, differences: &[String]) -> Result<()> {
+pub(in crate::sink) fn refuse(what: &str, differences: &[String]) -> Result<()> {
     if differences.is_empty() {
         return Ok(());
     }

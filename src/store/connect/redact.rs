@@ -14,7 +14,7 @@ use object_store::{
     ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// Sends an error of ours through `object_store`, to come out as it was.
 pub(super) fn carry(error: Error) -> StoreError {
@@ -54,17 +54,17 @@ impl Secrets {
 
     /// The error for settings with which no client can be made.
     pub fn refusal(&self, error: &StoreError, help: &str) -> Error {
-        let text = self.tell(Error::wrap(ErrorKind::BadConfig, error).message());
+        let text = self.tell(&Error::describe(error).unwrap_or_else(|ours| ours.message().into()));
         Error::bad_config(text).with_help(help)
     }
 
     /// Keeps the variants that callers act on.
-    fn mend(&self, error: StoreError) -> StoreError {
-        let found = Error::wrap(ErrorKind::Unavailable, &error);
-        if found.help().is_some() {
-            return error;
-        }
-        let text = self.tell(found.message());
+    fn redact(&self, error: StoreError) -> StoreError {
+        let text = match Error::describe(&error) {
+            Ok(text) => self.tell(&text),
+            Err(ours) if ours.help().is_some() => return error,
+            Err(ours) => self.tell(ours.message()),
+        };
         let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
         let help = if has(&["NoSuchBucket", "ContainerNotFound"]) {
             "check the bucket's name, or create it"
@@ -97,46 +97,46 @@ impl fmt::Debug for Secrets {
     }
 }
 
-pub(super) struct Discreet<S> {
+pub(super) struct RedactingStore<S> {
     store: S,
     secrets: Secrets,
 }
 
-impl<S: ObjectStore> Discreet<S> {
+impl<S: ObjectStore> RedactingStore<S> {
     pub fn wrap(store: S, secrets: Secrets) -> Arc<dyn ObjectStore> {
         Arc::new(Self { store, secrets })
     }
 
-    fn mended<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| self.secrets.mend(error))
+    fn redacted<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.secrets.redact(error))
     }
 
-    fn all_mended<T: 'static>(
+    fn all_redacted<T: 'static>(
         &self,
         stream: BoxStream<'static, Result<T>>,
     ) -> BoxStream<'static, Result<T>> {
         let secrets = self.secrets.clone();
-        stream.map_err(move |error| secrets.mend(error)).boxed()
+        stream.map_err(move |error| secrets.redact(error)).boxed()
     }
 }
 
-impl<S: ObjectStore> fmt::Display for Discreet<S> {
+impl<S: ObjectStore> fmt::Display for RedactingStore<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.store, f)
     }
 }
 
 /// The client's own `Debug` may show its keys.
-impl<S: ObjectStore> fmt::Debug for Discreet<S> {
+impl<S: ObjectStore> fmt::Debug for RedactingStore<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.store, f)
     }
 }
 
 #[async_trait]
-impl<S: ObjectStore> ObjectStore for Discreet<S> {
+impl<S: ObjectStore> ObjectStore for RedactingStore<S> {
     async fn put_opts(&self, path: &Path, bytes: PutPayload, how: PutOptions) -> Result<PutResult> {
-        self.mended(self.store.put_opts(path, bytes, how).await)
+        self.redacted(self.store.put_opts(path, bytes, how).await)
     }
 
     async fn put_multipart_opts(
@@ -144,30 +144,30 @@ impl<S: ObjectStore> ObjectStore for Discreet<S> {
         path: &Path,
         how: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.mended(self.store.put_multipart_opts(path, how).await)
+        self.redacted(self.store.put_multipart_opts(path, how).await)
     }
 
     async fn get_opts(&self, path: &Path, how: GetOptions) -> Result<GetResult> {
-        self.mended(self.store.get_opts(path, how).await)
+        self.redacted(self.store.get_opts(path, how).await)
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.all_mended(self.store.delete_stream(paths))
+        self.all_redacted(self.store.delete_stream(paths))
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.all_mended(self.store.list(prefix))
+        self.all_redacted(self.store.list(prefix))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.mended(self.store.list_with_delimiter(prefix).await)
+        self.redacted(self.store.list_with_delimiter(prefix).await)
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, how: CopyOptions) -> Result<()> {
-        self.mended(self.store.copy_opts(from, to, how).await)
+        self.redacted(self.store.copy_opts(from, to, how).await)
     }
 }
 
@@ -182,7 +182,7 @@ mod tests {
                     <Message>hunter2 has expired</Message><Token-0>fetched</Token-0></Error>";
         let refusal = StoreError::Generic { store: "S3", source: body.into() };
         assert_eq!(
-            Error::from(secrets.mend(refusal)).message(),
+            Error::from(secrets.redact(refusal)).message(),
             "Generic S3 error: 403 Forbidden: ExpiredToken: *** has expired"
         );
     }

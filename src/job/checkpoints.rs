@@ -1,4 +1,4 @@
-//! The loop of epochs: read until a checkpoint is due, seal, and commit while reading goes on.
+//! The checkpoint loop: read until a checkpoint is due, seal, and commit while reading goes on.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,13 +10,13 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::JobOptions;
-use super::state::{Draft, Note};
+use super::state::{DraftNote, Note};
 use super::work::{Halt, Work};
 use crate::checkpoint::State;
 use crate::clock::{Micros, micros};
 use crate::query::{Query, Request};
-use crate::sink::{Checkpoint, CheckpointKind, Cut, Session};
-use crate::{Error, Result};
+use crate::sink::{Barrier, Checkpoint, CheckpointKind, Session};
+use crate::{Error, ErrorKind, Result};
 
 /// How often the clock is read while nothing else happens.
 const TICK: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ pub(super) enum Ending {
 }
 
 /// An attempt that has its source, its query and its sink open.
-pub(super) struct Epochs<'a> {
+pub(super) struct CheckpointLoop<'a> {
     pub options: &'a JobOptions,
     pub request: Request,
     pub work: Arc<Work>,
@@ -41,7 +41,7 @@ pub(super) struct Epochs<'a> {
     pub interval: Option<Duration>,
     pub is_replayable: bool,
     /// What a draft must note for another run to take it up.
-    pub draft: Option<Draft>,
+    pub draft: Option<DraftNote>,
     pub has_partial_totals: bool,
     pub pace: Pace,
 }
@@ -51,13 +51,13 @@ pub(super) struct Epochs<'a> {
 pub(super) struct Pace {
     last_start: Micros,
     last_end: Option<Micros>,
-    has_cut_input: bool,
-    has_cut_output: bool,
+    has_sealed_input: bool,
+    has_sealed_output: bool,
 }
 
-/// An epoch that only waits to be committed.
+/// A checkpoint that only waits to be committed.
 struct Sealed {
-    cut: Option<Cut>,
+    barrier: Option<Barrier>,
     checkpoint: Checkpoint,
     position: State,
     rows_written: u64,
@@ -71,16 +71,21 @@ struct StopThreads(Arc<Work>, Arc<Query>);
 impl Drop for StopThreads {
     fn drop(&mut self) {
         self.0.is_given_up.store(true, Ordering::SeqCst);
-        self.1.rest.iter().for_each(|rest| rest.feed.close(Err(interrupted())));
+        self.1.close_feed(Err(interrupted()));
     }
 }
 
+/// The cause of the error with which a bounded job ends when it is asked to stop.
+#[derive(Debug, thiserror::Error)]
+#[error("the job was stopped before its input ended")]
+pub(super) struct Interrupted;
+
 pub(super) fn interrupted() -> Error {
-    Error::unavailable("the job was stopped before its input ended")
+    Error::wrap(ErrorKind::Unavailable, Interrupted)
         .with_help("run the same command again to finish it")
 }
 
-impl Epochs<'_> {
+impl CheckpointLoop<'_> {
     pub async fn run(mut self) -> Result<Ending> {
         self.pace.last_start = self.now();
         let threads = StopThreads(self.work.clone(), self.query.clone());
@@ -88,7 +93,7 @@ impl Epochs<'_> {
         let mut rest = self.query.rest.is_some().then(write_rest);
         let ending = self.go(&mut rest).await;
         drop(threads);
-        // Its threads hold turns, for which the sink would wait.
+        // Its threads hold tickets, for which the sink would wait.
         if let Some(rest) = rest {
             let _ = rest.await;
         }
@@ -120,8 +125,10 @@ impl Epochs<'_> {
                     reading.await?
                 }
             };
-            if let Some(failed) = rest.take_if(|_| self.work.is_given_up.load(Ordering::SeqCst)) {
-                self.query.rest.iter().for_each(|rest| rest.feed.close(Err(interrupted())));
+            if self.work.is_given_up.load(Ordering::SeqCst)
+                && let Some(failed) = rest.take()
+            {
+                self.query.close_feed(Err(interrupted()));
                 let result = failed.await?;
                 if !matches!(halt, Halt::Widened) {
                     return Err(result.err().unwrap_or_else(interrupted));
@@ -162,7 +169,7 @@ impl Epochs<'_> {
         let rest = rest.take();
         let mut writing = pin!(async {
             let closed = work.close_windows(&query, Micros::MAX).await;
-            query.rest.iter().for_each(|rest| rest.feed.close(closed.clone()));
+            query.close_feed(closed.clone());
             match rest {
                 Some(rest) => closed.and(rest.await?),
                 None => closed,
@@ -208,14 +215,12 @@ impl Epochs<'_> {
         self.query.save(&mut state)?;
         query.restore(&state)?;
         if query.schema != self.query.schema {
-            self.session
-                .iter_mut()
-                .try_for_each(|session| session.set_schema(query.schema.clone()))?;
-            self.work
-                .output
-                .screen
-                .iter()
-                .try_for_each(|screen| screen.set_schema(&query.schema))?;
+            if let Some(session) = &mut self.session {
+                session.set_schema(query.schema.clone())?;
+            }
+            if let Some(screen) = &self.work.output.screen {
+                screen.set_schema(&query.schema)?;
+            }
         }
         self.query = Arc::new(query);
         Ok(())
@@ -243,7 +248,7 @@ impl Epochs<'_> {
             .map(micros)
             .filter(is_quiet)
             .filter(|_| self.query.uses_event_time());
-        let by_clock = idle.map(|idle| now - idle.min(self.work.manner.delay));
+        let by_clock = idle.map(|idle| now - idle.min(self.work.config.delay));
         value.max(match ends {
             // Going past the open windows would make the next rows of an old stream late.
             Some(ends) => by_clock.zip(ends).map(|(time, (_, last))| time.min(last)),
@@ -251,7 +256,7 @@ impl Epochs<'_> {
         })
     }
 
-    /// Waits for a reason to end the epoch.
+    /// Waits for a reason to take a checkpoint.
     async fn until_due(&self) {
         let (shared, output) = (&self.work.shared, &self.work.output);
         let mut reported = None;
@@ -291,8 +296,8 @@ impl Epochs<'_> {
         let first_end = self.query.windows().and_then(|windows| windows.ends()).map(|ends| ends.0);
         let can_close = first_end.zip(watermark).is_some_and(|(end, watermark)| end <= watermark);
         self.work.shared.update(|report| {
-            let has_input = !self.pace.has_cut_input && report.rows_read > 0;
-            let has_output = !self.pace.has_cut_output && (report.rows_written > 0 || can_close);
+            let has_input = !self.pace.has_sealed_input && report.rows_read > 0;
+            let has_output = !self.pace.has_sealed_output && (report.rows_written > 0 || can_close);
             report.is_caught_up && (has_input || has_output)
         })
     }
@@ -306,7 +311,7 @@ impl Epochs<'_> {
         open_windows
     }
 
-    /// Closes the windows that are due, and takes the state and the cut. No chunk may be under way.
+    /// Closes the windows that are due, and takes the state and the barrier. No chunk may be under way.
     async fn seal(&mut self, kind: CheckpointKind, is_over: bool) -> Result<Sealed> {
         let (began, now, is_stream) = (Instant::now(), self.now(), self.request.is_stream);
         let watermark = self.watermark(now).filter(|_| is_stream && !is_over);
@@ -336,12 +341,11 @@ impl Epochs<'_> {
             if kind != CheckpointKind::Draft && work.output.writer.is_some() {
                 query.save(&mut state)?;
             }
-            let is_last = matches!(kind, CheckpointKind::Stop | CheckpointKind::End);
-            work.output
-                .screen
-                .iter()
-                .filter(|_| kind != CheckpointKind::Draft)
-                .try_for_each(|s| s.flush(is_last))?;
+            match (&work.output.screen, kind) {
+                (Some(screen), CheckpointKind::Stop | CheckpointKind::End) => screen.finish()?,
+                (Some(screen), CheckpointKind::Stream) => screen.flush()?,
+                _ => {}
+            }
             Ok::<_, Error>((state, position))
         })
         .await??;
@@ -361,19 +365,19 @@ impl Epochs<'_> {
         let (rows_read, rows_written) =
             shared.update(|report| (report.rows_read, report.rows_written));
         self.pace.last_start = shared.clock.now();
-        self.pace.has_cut_input |= rows_read > 0;
-        self.pace.has_cut_output |= rows_written > 0;
+        self.pace.has_sealed_input |= rows_read > 0;
+        self.pace.has_sealed_output |= rows_written > 0;
         let waiters = shared.waiters.lock().as_mut().map(std::mem::take).unwrap_or_default();
-        let cut = self.work.output.writer.as_ref().map(|writer| writer.cut());
-        Sealed { cut, checkpoint, position, rows_written, began, waiters }
+        let barrier = self.work.output.writer.as_ref().map(|writer| writer.barrier());
+        Sealed { barrier, checkpoint, position, rows_written, began, waiters }
     }
 
     async fn commit(&mut self, sealed: Sealed) -> Result<()> {
-        let Sealed { cut, checkpoint, position, rows_written, began, waiters } = sealed;
+        let Sealed { barrier, checkpoint, position, rows_written, began, waiters } = sealed;
         let (mut rows_held, mut rolls_at) = (0, None);
         let is_draft = checkpoint.kind == CheckpointKind::Draft;
-        if let Some((session, cut)) = self.session.as_mut().zip(cut) {
-            session.checkpoint(cut, checkpoint).await?;
+        if let Some((session, barrier)) = self.session.as_mut().zip(barrier) {
+            session.checkpoint(barrier, checkpoint).await?;
             (rows_held, rolls_at) = (session.held_rows(), session.next_publication());
             if !is_draft {
                 let source = self.work.source.clone();
@@ -389,7 +393,7 @@ impl Epochs<'_> {
         let timing = &mut *shared.timing.lock();
         timing.last_checkpoint = now;
         if !is_draft {
-            (timing.rows_held, timing.rows_cut) = (rows_held, rows_written);
+            (timing.rows_held, timing.rows_at_barrier) = (rows_held, rows_written);
             // Parts are published by the first checkpoint after they roll.
             timing.next_publication = self.interval.map(|interval| {
                 let (last, interval) = (self.pace.last_start, micros(interval).max(1));

@@ -1,20 +1,19 @@
-//! The other jobs of an output, and clearing up after those that run only once.
+//! The other jobs of an output.
 
 use std::collections::BTreeSet;
 
-use super::entry::{Entry, Loaded, Phase};
-use super::output_log::ONCE_WRITERS;
+use super::entry::{Acceptor, Entry, Loaded};
 use super::receipt::Receipt;
-use super::table::Table;
-use super::{Ledger, Opening};
+use super::table::TableDefinition;
 use crate::checkpoint::{Log, SIDE_FILES};
 use crate::clock::Micros;
-use crate::sink::FileSink;
-use crate::sink::piece::Piece;
-use crate::sink::place::Place;
+use crate::sink::place::JobPaths;
+use crate::sink::staged::StagedFile;
 use crate::store::join;
 use crate::{Error, ErrorKind, Result};
 
+/// Stands among the ids of a table's writers for all jobs that run only once.
+pub(in crate::sink) const ONCE_WRITERS: &str = "once";
 /// A user's job name cannot hold a dot.
 const ONCE: &str = "once.";
 /// With no lock to ask, a job that runs once is taken for dead after this long without a commit.
@@ -27,34 +26,40 @@ pub(in crate::sink) fn once_name(now: Micros) -> String {
     format!("{ONCE}{now:017}.{:08x}", uuid::Uuid::new_v4().as_u128() as u32)
 }
 
-pub(super) fn is_once(job: &str) -> bool {
+pub fn is_once(job: &str) -> bool {
     job.starts_with(ONCE)
 }
 
 /// Another job's state.
 #[derive(Debug)]
-pub(super) struct Neighbour {
-    place: Place,
+pub(in crate::sink) struct SiblingJob {
+    pub place: JobPaths,
     /// None if its log is elsewhere, has not begun or cannot be read.
-    entry: Option<Entry>,
-    table: Option<Table>,
+    pub entry: Option<Entry>,
+    table: Option<TableDefinition>,
     /// `None` if that cannot be told.
     is_running: Option<bool>,
-    has_staged: bool,
+    pub has_staged: bool,
     /// How often it has published.
     publications: u64,
     /// The parts that it has committed, and may yet rename into place.
     pub pending: Vec<String>,
 }
 
-impl Neighbour {
-    async fn read(place: Place, receipt: Option<&Receipt>) -> Result<Self> {
+impl SiblingJob {
+    async fn read(
+        place: JobPaths,
+        receipt: Option<&Receipt>,
+        acceptor: &dyn Acceptor,
+    ) -> Result<Self> {
         // Asked twice, because the job may begin or end while its log is read.
         let was_running = place.is_running()?;
-        let (entry, table, is_readable) = match Loaded::read_columns(&place).await {
+        let (entry, table, is_readable) = match Loaded::read_columns(&place, acceptor).await {
             Ok(Loaded { entry, committed, .. }) => {
-                let binding = entry.as_ref().and_then(|entry| entry.committed.as_ref());
-                let table = binding.map(|binding| Table::of_binding(binding, &committed.values));
+                let committed_state = entry.as_ref().and_then(|entry| entry.committed.as_ref());
+                let table = committed_state.map(|committed_state| {
+                    TableDefinition::of_state(committed_state, &committed.values)
+                });
                 (entry, table.transpose()?.flatten(), true)
             }
             // Another job's damage, or its later format, is no reason to stop this one.
@@ -83,21 +88,23 @@ impl Neighbour {
         self.entry.as_ref().is_some_and(|entry| entry.committed.is_none())
     }
 
-    fn is_settled(&self) -> bool {
+    pub fn is_settled(&self) -> bool {
         self.entry.as_ref().is_some_and(Entry::is_settled)
     }
 
-    fn committed_at(&self) -> Option<Micros> {
+    pub fn committed_at(&self) -> Option<Micros> {
         self.entry.as_ref()?.committed_at
     }
 
     /// Whether it has committed rows that do not show yet. With no log to read, any staged file may.
     fn holds_rows(&self) -> bool {
-        self.entry.as_ref().map_or(self.has_staged, |entry| entry.held.iter().any(Piece::has_data))
+        self.entry
+            .as_ref()
+            .map_or(self.has_staged, |entry| entry.held.iter().any(StagedFile::has_data))
     }
 
     /// Whether this job ran once and its process is gone.
-    fn is_dead(&self, now: Micros) -> bool {
+    pub fn is_dead(&self, now: Micros) -> bool {
         let began =
             self.place.job.strip_prefix(ONCE).and_then(|rest| rest.split('.').next()?.parse().ok());
         let Some(seen) = began.map(|began: Micros| self.committed_at().unwrap_or(began)) else {
@@ -123,7 +130,10 @@ impl Neighbour {
 }
 
 /// The other jobs, with the one that committed last at the end.
-pub(super) async fn read_others(own: &Place) -> Result<Vec<Neighbour>> {
+pub(in crate::sink) async fn read_others(
+    own: &JobPaths,
+    acceptor: &dyn Acceptor,
+) -> Result<Vec<SiblingJob>> {
     let mut names = own.job_names().await?;
     names.retain(|name| *name != own.job);
     if names.is_empty() {
@@ -132,46 +142,14 @@ pub(super) async fn read_others(own: &Place) -> Result<Vec<Neighbour>> {
     let (receipts, mut jobs) = (Receipt::list(own).await?, Vec::new());
     for name in names {
         let receipt = receipts.get(&name).and_then(|receipts| receipts.last());
-        jobs.push(Neighbour::read(own.of_job(&name)?, receipt).await?);
+        jobs.push(SiblingJob::read(own.of_job(&name)?, receipt, acceptor).await?);
     }
-    jobs.sort_by_key(Neighbour::committed_at);
+    jobs.sort_by_key(SiblingJob::committed_at);
     Ok(jobs)
 }
 
-/// Publishes what the dead jobs that ran once have committed, and removes their folders. The one
-/// that committed last stays, so that some job always accounts for the output's rows.
-pub(super) async fn tidy(sink: &FileSink, others: Vec<Neighbour>) -> Vec<Neighbour> {
-    let (mut kept, now) = (Vec::new(), sink.clock.now());
-    let last = others.iter().rposition(|job| job.committed_at().is_some());
-    for (index, mut job) in others.into_iter().enumerate() {
-        if job.is_dead(now) {
-            let is_removed = Some(index) != last;
-            // Another process may be clearing it up too, and the next one will try again.
-            match clear_up(sink, &mut job, is_removed).await {
-                Ok(()) if is_removed => continue,
-                Ok(()) => {}
-                Err(error) => tracing::debug!("cannot clear up {}: {error}", job.place.job),
-            }
-        }
-        kept.push(job);
-    }
-    kept
-}
-
-async fn clear_up(sink: &FileSink, job: &mut Neighbour, is_removed: bool) -> Result<()> {
-    if job.entry.is_some() && !job.is_settled() {
-        let sink = sink.as_job(job.place.job.clone(), Some(crate::sink::Mode::Append));
-        let (mut ledger, _) = Ledger::read(&sink, Opening::default()).await?;
-        ledger.take().await?;
-        ledger.settle(Phase::Stopped).await?;
-        ledger.sweep(ledger.entry.epoch).await?;
-        (job.entry, job.has_staged, job.pending) = (Some(ledger.entry), false, Vec::new());
-    }
-    if is_removed { remove_job(&job.place).await } else { Ok(()) }
-}
-
 /// Deletes a job's folder, but for its rejected rows.
-pub(in crate::sink) async fn remove_job(place: &Place) -> Result<()> {
+pub(in crate::sink) async fn remove_job(place: &JobPaths) -> Result<()> {
     let own = place.output.child(&place.own(""))?;
     let mut files = own.list_all().await?;
     // A bucket's listing leaves out the empty file that ties the job to its log.
@@ -189,8 +167,8 @@ pub(in crate::sink) async fn remove_job(place: &Place) -> Result<()> {
 }
 
 /// Refuses an overwrite that would miss rows which another job committed before it.
-pub(super) fn check_published(others: &[Neighbour]) -> Result<()> {
-    let is_stuck = |job: &Neighbour| !job.pending.is_empty() && job.is_running != Some(true);
+pub(in crate::sink) fn check_published(others: &[SiblingJob]) -> Result<()> {
+    let is_stuck = |job: &SiblingJob| !job.pending.is_empty() && job.is_running != Some(true);
     others
         .iter()
         .find(|job| job.holds_rows() || is_stuck(job))
@@ -198,7 +176,7 @@ pub(super) fn check_published(others: &[Neighbour]) -> Result<()> {
 }
 
 /// Whether no job has published between two readings.
-pub(super) fn is_unchanged(before: &[Neighbour], after: &[Neighbour]) -> bool {
+pub(in crate::sink) fn is_unchanged(before: &[SiblingJob], after: &[SiblingJob]) -> bool {
     let count =
         |name: &str| before.iter().find(|job| job.place.job == name).map(|job| job.publications);
     after.iter().all(|job| count(&job.place.job).unwrap_or(0) == job.publications)
@@ -206,8 +184,8 @@ pub(super) fn is_unchanged(before: &[Neighbour], after: &[Neighbour]) -> bool {
 
 /// Refuses a change of the layout or of a type while another job may publish parts without one more
 /// look at the output's log. A job that has died looks when it is run again, and so does an overwrite.
-pub(super) async fn check_idle(own: &Place) -> Result<()> {
-    for job in read_others(own).await? {
+pub(in crate::sink) async fn check_idle(own: &JobPaths, acceptor: &dyn Acceptor) -> Result<()> {
+    for job in read_others(own, acceptor).await? {
         let will_look = job.is_running == Some(false)
             || job.entry.as_ref().is_some_and(|entry| entry.is_overwriting);
         if job.holds_rows() || !job.pending.is_empty() || (job.has_staged && !will_look) {
@@ -219,20 +197,21 @@ pub(super) async fn check_idle(own: &Place) -> Result<()> {
 
 /// The table as the jobs' own logs have it, with the ids of those that have rows. Format 1 had no
 /// other record of it, and neither has an output without rows.
-pub(super) async fn recorded_table(
-    own: &Place,
-    others: &[Neighbour],
-) -> Result<Option<(Table, BTreeSet<String>)>> {
-    let own = Neighbour::read(own.clone(), None).await?;
-    let mut jobs: Vec<&Neighbour> = others.iter().chain([&own]).collect();
+pub(in crate::sink) async fn recorded_table(
+    own: &JobPaths,
+    acceptor: &dyn Acceptor,
+) -> Result<Option<(TableDefinition, BTreeSet<String>)>> {
+    let others = read_others(own, acceptor).await?;
+    let own = SiblingJob::read(own.clone(), None, acceptor).await?;
+    let mut jobs: Vec<&SiblingJob> = others.iter().chain([&own]).collect();
     let overwritten_at = jobs.iter().filter_map(|job| job.entry.as_ref()?.overwritten_at).max();
     jobs.retain(|job| job.table.is_some() && job.committed_at() >= overwritten_at);
-    let has_rows = |job: &&Neighbour| job.entry.as_ref().is_some_and(Entry::has_rows);
+    let has_rows = |job: &&SiblingJob| job.entry.as_ref().is_some_and(Entry::has_rows);
     if jobs.iter().any(has_rows) {
         jobs.retain(has_rows);
     }
     jobs.sort_by_key(|job| job.committed_at());
-    let writer = |job: &&Neighbour| match is_once(&job.place.job) {
+    let writer = |job: &&SiblingJob| match is_once(&job.place.job) {
         true => Some(ONCE_WRITERS.to_owned()),
         false => Some(job.entry.as_ref()?.log_id.clone()),
     };

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::file::{Found, Stamp};
+use super::file::{FoundFile, Stamp};
 use crate::checkpoint::State;
 use crate::decode::Layout;
 use crate::{Error, Result};
@@ -22,11 +22,11 @@ const LAYOUTS: &str = "input/layouts";
 /// What has been read of one file. Lengths and hashes are of its text, after any decompression.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Entry {
+pub(super) struct FileOffset {
     pub id: u64,
     /// Where it was last seen. Empty once another file has that name.
     pub path: String,
-    /// How it was spelt then, which format 1 did not keep.
+    /// How it was formatted then, which format 1 did not keep.
     pub name: String,
     pub stamp: Stamp,
     pub length: u64,
@@ -47,7 +47,7 @@ pub(super) struct Entry {
     /// Whether a rotation took it to a name that is no input.
     #[serde(skip_serializing_if = "is_false")]
     pub rotated: bool,
-    /// Its index in the ledger's layouts.
+    /// Its index in the file offsets's layouts.
     pub layout: Option<usize>,
 }
 
@@ -61,8 +61,8 @@ struct Segment {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    entries: HashMap<u64, Entry>,
+pub(super) struct FileOffsets {
+    entries: HashMap<u64, FileOffset>,
     by_path: HashMap<String, u64>,
     by_node: HashMap<u64, u64>,
     by_start: HashMap<u64, Vec<u64>>,
@@ -73,18 +73,18 @@ pub(super) struct Ledger {
     next_id: u64,
 }
 
-impl Ledger {
+impl FileOffsets {
     /// `canonical` gives the one spelling of a path, which format 1 did not use for URLs.
     pub fn load(saved: &State, canonical: impl Fn(&str) -> String) -> Result<Self> {
         let damaged =
             |e| Error::corrupt(format!("the saved list of input files cannot be read: {e}"));
-        let mut ledger = Self { saved_layouts: saved.get(LAYOUTS).cloned(), ..Self::default() };
-        ledger.layouts = serde_json::from_slice(ledger.saved_layouts.as_deref().unwrap_or(b"[]"))
+        let mut offsets = Self { saved_layouts: saved.get(LAYOUTS).cloned(), ..Self::default() };
+        offsets.layouts = serde_json::from_slice(offsets.saved_layouts.as_deref().unwrap_or(b"[]"))
             .map_err(damaged)?;
         let mut entries = BTreeMap::new();
         for (_, bytes) in saved.iter().filter(|(key, _)| key.starts_with(SEGMENTS)) {
             let mut ids = BTreeSet::new();
-            for entry in serde_json::Deserializer::from_slice(bytes).into_iter::<Entry>() {
+            for entry in serde_json::Deserializer::from_slice(bytes).into_iter::<FileOffset>() {
                 let mut entry = entry.map_err(damaged)?;
                 if entry.name.is_empty() {
                     entry.path = canonical(&entry.path);
@@ -92,10 +92,10 @@ impl Ledger {
                 ids.insert(entry.id);
                 entries.insert(entry.id, entry);
             }
-            ledger.segments.push(Segment { ids, bytes: bytes.clone() });
+            offsets.segments.push(Segment { ids, bytes: bytes.clone() });
         }
-        entries.into_values().for_each(|entry| ledger.insert(entry));
-        Ok(ledger)
+        entries.into_values().for_each(|entry| offsets.insert(entry));
+        Ok(offsets)
     }
 
     pub fn save(&mut self, state: &mut State) {
@@ -125,17 +125,17 @@ impl Ledger {
     }
 
     /// Whether the file has been read to its end, and has not changed since.
-    pub fn has_read(&self, file: &Found) -> bool {
+    pub fn has_read(&self, file: &FoundFile) -> bool {
         self.at_path(&file.key).is_some_and(|entry| entry.stamp == file.stamp && !entry.unfinished)
     }
 
-    /// An entry for a file of which nothing has been read. It is not in the ledger until recorded.
-    pub fn new_entry(&mut self) -> Entry {
+    /// An entry for a file of which nothing has been read. It is not in the file offsets until recorded.
+    pub fn new_entry(&mut self) -> FileOffset {
         self.next_id += 1;
-        Entry { id: self.next_id, ..Entry::default() }
+        FileOffset { id: self.next_id, ..FileOffset::default() }
     }
 
-    fn insert(&mut self, entry: Entry) {
+    fn insert(&mut self, entry: FileOffset) {
         let (id, old) = (entry.id, self.entries.get(&entry.id));
         self.next_id = self.next_id.max(id);
         if entry.start != 0 && old.is_none_or(|old| old.start != entry.start) {
@@ -154,7 +154,7 @@ impl Ledger {
         self.entries.insert(id, entry);
     }
 
-    pub fn record(&mut self, mut entry: Entry, layout: Option<&Arc<Layout>>) {
+    pub fn record(&mut self, mut entry: FileOffset, layout: Option<&Arc<Layout>>) {
         if let Some(layout) = layout {
             let known = self.layouts.iter().rposition(|l| Arc::ptr_eq(l, layout) || l == layout);
             entry.layout = Some(known.unwrap_or_else(|| {
@@ -171,27 +171,27 @@ impl Ledger {
 
     /// Makes the entry stand for no file.
     pub fn forget(&mut self, id: u64) {
-        self.record(Entry { id, ..Entry::default() }, None);
+        self.record(FileOffset { id, ..FileOffset::default() }, None);
     }
 
-    pub fn layout(&self, entry: &Entry) -> Option<&Layout> {
+    pub fn layout(&self, entry: &FileOffset) -> Option<&Layout> {
         self.layouts.get(entry.layout?).map(|layout| &**layout).filter(|layout| layout.is_valid())
     }
 
-    pub fn at_path(&self, path: &str) -> Option<&Entry> {
+    pub fn at_path(&self, path: &str) -> Option<&FileOffset> {
         self.entries.get(self.by_path.get(path)?).filter(|entry| entry.path == path)
     }
 
-    pub fn with_node(&self, node: u64) -> Option<&Entry> {
+    pub fn with_node(&self, node: u64) -> Option<&FileOffset> {
         self.entries.get(self.by_node.get(&node)?).filter(|e| node != 0 && e.stamp.node == node)
     }
 
-    pub fn starting_with(&self, start: u64) -> impl Iterator<Item = &Entry> {
+    pub fn starting_with(&self, start: u64) -> impl Iterator<Item = &FileOffset> {
         let entries = self.by_start.get(&start).into_iter().flatten().map(|id| &self.entries[id]);
         entries.filter(move |entry| entry.start == start)
     }
 
-    pub fn rotated(&self) -> impl Iterator<Item = &Entry> {
+    pub fn rotated(&self) -> impl Iterator<Item = &FileOffset> {
         self.entries.values().filter(|entry| entry.rotated && !entry.path.is_empty())
     }
 }

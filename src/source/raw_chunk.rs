@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use super::{BadRow, Chunk, Decoded, Place};
 use crate::Result;
 use crate::decode::{
-    Block, Decoder, InputOptions, Layout, Notices, ParquetFile, Shape, Table, count_lines,
-    full_schema, metadata_fields,
+    Block, Decoder, InputOptions, InputSchema, Layout, Notices, ParquetFile, TableWidth,
+    count_lines, full_schema, metadata_fields,
 };
 
 /// Records that share a layout.
@@ -20,20 +20,20 @@ pub(super) struct Part {
 }
 
 /// What one chunk will hold.
-pub(super) enum Piece {
+pub(super) enum RawChunk {
     Text(Vec<Part>),
     Parquet(Arc<ParquetFile>, Range<u64>),
 }
 
-impl Piece {
+impl RawChunk {
     /// Whether it may decode to far more than a chunk should hold.
-    pub fn is_too_much(&self, shape: Shape) -> bool {
+    pub fn is_too_much(&self, shape: TableWidth) -> bool {
         let Self::Text(parts) = self else { return false };
         parts.iter().any(|part| shape.load(part.block.buffer.bytes(), &part.layout) > 2.0)
     }
 
     /// Takes away the records of a single span that do not fit one chunk.
-    pub fn split_off_excess(&mut self, shape: Shape) -> Option<Self> {
+    pub fn split_off_excess(&mut self, shape: TableWidth) -> Option<Self> {
         let Self::Text(parts) = self else { return None };
         let [Part { block, layout }] = &mut parts[..] else { return None };
         let [span] = &mut block.spans[..] else { return None };
@@ -49,7 +49,7 @@ impl Piece {
     }
 
     /// Whether the table needs wider types or more columns for this.
-    fn outgrows(&self, table: &Arc<Table>) -> bool {
+    fn outgrows(&self, table: &Arc<InputSchema>) -> bool {
         let unsettled = table.unsettled();
         let outgrows = |part: &Part| {
             let decode =
@@ -66,7 +66,7 @@ impl Piece {
         }
     }
 
-    fn teach(&self, table: &mut Table) -> Result<()> {
+    fn teach(&self, table: &mut InputSchema) -> Result<()> {
         match self {
             Self::Text(parts) => parts.iter().try_for_each(|p| table.observe(&p.layout, &p.block)),
             Self::Parquet(file, _) => {
@@ -77,15 +77,15 @@ impl Piece {
 }
 
 /// An input's columns.
-pub(super) struct Columns {
-    pub table: Arc<Table>,
+pub(super) struct InputColumns {
+    pub table: Arc<InputSchema>,
     pub notices: Arc<Notices>,
     decoder: Option<Arc<Decoder>>,
-    shape: Option<Shape>,
+    shape: Option<TableWidth>,
     description: Vec<String>,
 }
 
-impl Columns {
+impl InputColumns {
     /// The key of the columns in a position.
     pub const KEY: &str = "input/columns";
 
@@ -94,7 +94,7 @@ impl Columns {
         saved: Option<&[u8]>,
         notices: Arc<Notices>,
     ) -> Result<Self> {
-        let table = Arc::new(Table::new(options, saved)?);
+        let table = Arc::new(InputSchema::new(options, saved)?);
         Ok(Self { table, notices, decoder: None, shape: None, description: Vec::new() })
     }
 
@@ -102,7 +102,7 @@ impl Columns {
         full_schema(&self.table)
     }
 
-    pub fn shape(&mut self) -> Shape {
+    pub fn shape(&mut self) -> TableWidth {
         *self.shape.get_or_insert_with(|| self.table.shape())
     }
 
@@ -115,33 +115,34 @@ impl Columns {
         self.description.clone()
     }
 
-    pub fn edit(&mut self) -> &mut Table {
+    pub fn edit(&mut self) -> &mut InputSchema {
         (self.decoder, self.shape) = (None, None);
         Arc::make_mut(&mut self.table)
     }
 
-    /// Makes the types hold these pieces. They are checked side by side, and only those that do not
+    /// Makes the types hold these raw chunks. They are checked side by side, and only those that do not
     /// fit are inferred from, in order.
-    pub fn study(&mut self, mut pieces: &[Piece]) -> Result<()> {
-        while let [first, rest @ ..] = pieces
+    pub fn study(&mut self, mut raw_chunks: &[RawChunk]) -> Result<()> {
+        while let [first, rest @ ..] = raw_chunks
             && (self.description.is_empty() || self.table.len() == 0)
         {
             self.description = match first {
-                Piece::Text(parts) => parts
+                RawChunk::Text(parts) => parts
                     .iter()
                     .take(1)
                     .flat_map(|p| p.layout.describe(&self.table.options))
                     .collect(),
-                Piece::Parquet(..) => vec!["format: parquet".into()],
+                RawChunk::Parquet(..) => vec!["format: parquet".into()],
             };
             first.teach(self.edit())?;
-            pieces = rest;
+            raw_chunks = rest;
         }
         let table = self.table.clone();
-        let check =
-            |pieces: &[Piece]| pieces.iter().map(|p| p.outgrows(&table)).collect::<Vec<_>>();
+        let check = |raw_chunks: &[RawChunk]| {
+            raw_chunks.iter().map(|p| p.outgrows(&table)).collect::<Vec<_>>()
+        };
         let outgrown: Vec<bool> = std::thread::scope(|scope| {
-            let mut shares = pieces.chunks(pieces.len().div_ceil(cores()).max(1));
+            let mut shares = raw_chunks.chunks(raw_chunks.len().div_ceil(cores()).max(1));
             let own = shares.next().unwrap_or_default();
             let others: Vec<_> = shares.map(|share| scope.spawn(|| check(share))).collect();
             let join = |other: std::thread::ScopedJoinHandle<'_, _>| {
@@ -149,9 +150,9 @@ impl Columns {
             };
             check(own).into_iter().chain(others.into_iter().flat_map(join)).collect()
         });
-        for (piece, _) in pieces.iter().zip(outgrown).filter(|(_, outgrown)| *outgrown) {
-            if Arc::ptr_eq(&table, &self.table) || piece.outgrows(&self.table) {
-                piece.teach(self.edit())?;
+        for (raw_chunk, _) in raw_chunks.iter().zip(outgrown).filter(|(_, outgrown)| *outgrown) {
+            if Arc::ptr_eq(&table, &self.table) || raw_chunk.outgrows(&self.table) {
+                raw_chunk.teach(self.edit())?;
             }
         }
         Ok(())
@@ -163,40 +164,40 @@ impl Columns {
         Ok(())
     }
 
-    /// Adds the new columns of a stream's next piece. Returns whether there were any.
-    pub fn admit(&mut self, piece: &Piece) -> Result<bool> {
+    /// Adds the new columns of a stream's next raw chunk. Returns whether there were any.
+    pub fn admit(&mut self, raw_chunk: &RawChunk) -> Result<bool> {
         let (table, before) = (&self.table, self.table.len());
-        let has_news = match piece {
-            Piece::Text(parts) => {
+        let has_news = match raw_chunk {
+            RawChunk::Text(parts) => {
                 parts.iter().any(|p| table.finds_new_columns(&p.layout, &p.block))
             }
-            Piece::Parquet(file, _) => before == 0 || file.differs_from(table),
+            RawChunk::Parquet(file, _) => before == 0 || file.differs_from(table),
         };
         if has_news {
-            self.study(std::slice::from_ref(piece))?;
+            self.study(std::slice::from_ref(raw_chunk))?;
             self.conclude()?;
             self.edit().fix();
         }
         Ok(self.table.len() > before)
     }
 
-    /// The chunk of a piece, for an input that cannot wait for columns. While there are none, a job
+    /// The chunk of a raw chunk, for an input that cannot wait for columns. While there are none, a job
     /// has nowhere to put even a bad row, so that is an error; blank records give no chunk.
-    pub fn shaped_chunk(&mut self, piece: Piece) -> Result<Option<Box<dyn Chunk>>> {
-        let chunk = self.chunk(piece, 0);
+    pub fn shaped_chunk(&mut self, raw_chunk: RawChunk) -> Result<Option<Box<dyn Chunk>>> {
+        let chunk = self.chunk(raw_chunk, 0);
         if self.table.len() > 0 {
             return Ok(Some(chunk));
         }
         chunk.decode(&[])?.bad_rows.into_iter().next().map_or(Ok(None), |row| Err(row.into_error()))
     }
 
-    pub fn chunk(&mut self, piece: Piece, split: u64) -> Box<dyn Chunk> {
+    pub fn chunk(&mut self, raw_chunk: RawChunk, split: u64) -> Box<dyn Chunk> {
         let (table, notices) = (self.table.clone(), self.notices.clone());
-        let parts = match piece {
-            Piece::Parquet(file, rows) => {
+        let parts = match raw_chunk {
+            RawChunk::Parquet(file, rows) => {
                 return Box::new(ParquetChunk { file, rows, table, bad: Mutex::default(), split });
             }
-            Piece::Text(parts) => parts,
+            RawChunk::Text(parts) => parts,
         };
         let with_decoder = |Part { block, layout }| {
             self.decoder
@@ -271,7 +272,7 @@ impl Chunk for TextChunk {
 struct ParquetChunk {
     file: Arc<ParquetFile>,
     rows: Range<u64>,
-    table: Arc<Table>,
+    table: Arc<InputSchema>,
     /// The rows that the last decoding left out, in order.
     bad: Mutex<Vec<usize>>,
     split: u64,
@@ -303,9 +304,9 @@ impl ParquetChunk {
 impl Chunk for ParquetChunk {
     fn decode(&self, projection: &[usize]) -> Result<Decoded> {
         let decoded = self.file.decode(&self.table, &self.rows, projection);
-        let (batch, misfits) = decoded.map_err(|e| e.context(&self.file.origin))?;
-        let bad = Vec::from_iter(misfits.keys().copied());
-        let bad_rows = (self.places(&bad).into_iter().zip(misfits.into_values()))
+        let (batch, mismatches) = decoded.map_err(|e| e.context(&self.file.origin))?;
+        let bad = Vec::from_iter(mismatches.keys().copied());
+        let bad_rows = (self.places(&bad).into_iter().zip(mismatches.into_values()))
             .map(|(place, (column, reason))| BadRow { place, column: Some(column), reason })
             .collect();
         *self.bad.lock() = bad;

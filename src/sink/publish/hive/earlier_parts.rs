@@ -4,30 +4,33 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::table::Table;
-use super::{Ledger, overwrite};
+use super::HivePublisher;
+use super::summary::{format_of, has_parquet_parts};
 use crate::format::ParquetPart;
 use crate::partition::unescape;
+use crate::sink::log::job_log::JobLog;
+use crate::sink::log::table::TableDefinition;
+use crate::sink::publish::Destination;
 use crate::store::split;
 use crate::{Error, Result};
 
-impl Ledger {
+impl HivePublisher {
     /// Refuses to start a table among files with other types or partitions. Like a reader, this
     /// judges them all by one.
-    pub(super) async fn check_earlier_parts(&self, own: &Table) -> Result<()> {
+    pub async fn check_earlier_parts(&self, job: &JobLog, own: &TableDefinition) -> Result<()> {
         // Without a mode, a run that finds such files has been refused already.
-        if self.sink.options.mode.is_none() || !self.has_parquet_parts(own) || self.replaces_all() {
+        if job.sink.options.mode.is_none() || !has_parquet_parts(own) || job.replaces_all() {
             return Ok(());
         }
-        let files = overwrite::data_files(&self.place).await?;
+        let files = self.destination.live_files().await?;
         let Some(part) = files.iter().filter(|path| path.ends_with(".parquet")).min() else {
             return Ok(());
         };
-        let Some(file) = self.place.output.open_file(part).await? else { return Ok(()) };
+        let Some(file) = job.place.output.open_file(part).await? else { return Ok(()) };
         let mut found = own.clone();
         // Its columns are compared as this job would store them. Some it could not store at all.
         let format = ParquetPart::open(file, &own.columns).and_then(|reader| {
-            self.format_of(&Table { columns: reader.schema().clone(), ..own.clone() })
+            format_of(job, &TableDefinition { columns: reader.schema().clone(), ..own.clone() })
         });
         if let Ok(format) = format {
             found.columns = format.stored_schema().clone();
@@ -42,7 +45,7 @@ impl Ledger {
         if fit.is_compatible() {
             return Ok(());
         }
-        let (place, differences) = (&self.place, fit.differences());
+        let (place, differences) = (&job.place, fit.differences());
         Err(Error::conflict(format!(
             "these parts would not fit beside {place}/{part}:\n    {differences}"
         ))

@@ -1,7 +1,7 @@
 //! Says why a value does not fit its column, and what to try.
 
 use super::cells::{Cell, Cells};
-use super::number::{Mark, Number};
+use super::number::{DecimalMark, Number};
 use super::time::{self, Order};
 use crate::Error;
 use crate::decode::OnNewColumn;
@@ -11,11 +11,7 @@ use crate::decode::schema::column::{Column, Kind};
 
 /// A `--schema` that gives a column another type.
 pub(crate) fn declare(name: &str, kind: &str) -> String {
-    if name.chars().all(|c| c.is_alphanumeric() || c == '_') {
-        format!("--schema '{name} {kind}'")
-    } else {
-        format!("--schema '\"{}\" {kind}'", name.replace('"', "\"\""))
-    }
+    format!("--schema '{} {kind}'", crate::sql_type::identifier(name))
 }
 
 pub(crate) fn value(cells: &Cells, cell: Cell, column: &Column) -> Error {
@@ -37,7 +33,7 @@ pub(crate) fn value(cells: &Cells, cell: Cell, column: &Column) -> Error {
         (_, Some(number)) if is_numeric => {
             Some(declare(&format!("DECIMAL(38,{})", number.width().1.min(38))))
         }
-        (_, None) if is_numeric && Number::parse(text, Mark::Comma).is_some() => {
+        (_, None) if is_numeric && Number::parse(text, DecimalMark::Comma).is_some() => {
             Some("--decimal-comma".into())
         }
         (Kind::Timestamp { .. }, _) if moment.is_some_and(|m| m.ticks(false).is_none()) => {

@@ -8,19 +8,20 @@ use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Binding, Shape};
+use super::entry::{CommittedState, SinkIdentity};
 use crate::catalog::{Storage, TableLayout};
 use crate::checkpoint::State;
-use crate::format::{Compat, name_of};
+use crate::format::Compat;
+use crate::options::Choice;
 use crate::sink::write::Plan;
-use crate::{Error, Result, fit};
+use crate::{Error, Result, fit, sql_type};
 
 /// The value in a job's state that holds the stored columns, then the partition columns, as Arrow IPC.
 pub(in crate::sink) const COLUMNS_KEY: &str = "partwise/columns";
 
 /// The format, the partitioning and the columns of an output, or of one job's parts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Table {
+pub(crate) struct TableDefinition {
     pub storage: Storage,
     /// Whether timestamps are INT96.
     pub is_legacy_hive: bool,
@@ -34,27 +35,31 @@ pub(crate) struct Table {
 
 /// What it would take to add one job's parts to a table.
 #[derive(Debug)]
-pub(super) struct Fit {
+pub(in crate::sink) struct Fit {
     /// The table with the job's new columns, and with the job's types where they differ.
-    pub merged: Table,
+    pub merged: TableDefinition,
     /// Differences that only an overwrite can settle.
     pub conflicts: Vec<String>,
     /// Differences that rewriting the earlier parts settles.
     pub type_changes: Vec<String>,
 }
 
-impl Table {
+impl TableDefinition {
     pub(in crate::sink) fn of_plan(plan: &Plan) -> Self {
         Self::new(
-            &Shape::of(plan),
+            &SinkIdentity::of(plan),
             plan.layout.columns.clone(),
             plan.layout.partition_columns.clone(),
         )
     }
 
     /// What a job's binding records, if the job had columns yet.
-    pub(in crate::sink) fn of_binding(binding: &Binding, state: &State) -> Result<Option<Self>> {
-        let Some((shape, bytes)) = binding.shape.as_ref().zip(state.get(COLUMNS_KEY)) else {
+    pub(in crate::sink) fn of_state(
+        committed_state: &CommittedState,
+        state: &State,
+    ) -> Result<Option<Self>> {
+        let Some((shape, bytes)) = committed_state.shape.as_ref().zip(state.get(COLUMNS_KEY))
+        else {
             return Ok(None);
         };
         let damaged = || Error::corrupt("a job's saved columns cannot be read");
@@ -66,11 +71,11 @@ impl Table {
         Ok(Some(Self::new(shape, columns, keys)))
     }
 
-    fn new(shape: &Shape, columns: SchemaRef, partition_columns: SchemaRef) -> Self {
+    fn new(shape: &SinkIdentity, columns: SchemaRef, partition_columns: SchemaRef) -> Self {
         let format = shape.identity.get("format");
         Self {
             storage: shape.storage.clone(),
-            is_legacy_hive: format.is_some_and(|name| name.contains(&name_of(Compat::LegacyHive))),
+            is_legacy_hive: format.is_some_and(|name| name.contains(Compat::LegacyHive.name())),
             zone: shape.zone.clone(),
             columns,
             partition_columns,
@@ -78,7 +83,7 @@ impl Table {
     }
 
     /// The value for [`COLUMNS_KEY`].
-    pub(super) fn saved_columns(&self) -> Result<Bytes> {
+    pub fn saved_columns(&self) -> Result<Bytes> {
         let fields = self.columns.fields().iter().chain(self.partition_columns.fields());
         Ok(encode_schema(&Schema::new(fields.cloned().collect::<Fields>()))?.into())
     }
@@ -93,7 +98,7 @@ impl Table {
     }
 
     /// Compares this table with the parts of a job that writes `new`.
-    pub(super) fn fit(&self, new: &Self) -> Fit {
+    pub(in crate::sink) fn fit(&self, new: &Self) -> Fit {
         let (mut conflicts, mut type_changes) = (Vec::new(), Vec::new());
         if self.storage != new.storage {
             conflicts.push(format!("its format is {:?}, not {:?}", self.storage, new.storage));
@@ -138,7 +143,7 @@ impl Table {
     }
 
     /// Whether a part with these columns has one in another type than the table's.
-    pub(super) fn has_other_types(&self, part: &Schema) -> bool {
+    pub fn has_other_types(&self, part: &Schema) -> bool {
         let mut changes = Vec::new();
         Merge { is_text: false, changes: &mut changes }.fields(
             "",
@@ -160,7 +165,7 @@ impl Fit {
     }
 
     /// The merged table, unless the parts do not fit the one at `place` as it is.
-    pub fn require_compatible(self, place: &dyn std::fmt::Display) -> Result<Table> {
+    pub fn require_compatible(self, place: &dyn std::fmt::Display) -> Result<TableDefinition> {
         if self.is_compatible() {
             return Ok(self.merged);
         }
@@ -177,8 +182,8 @@ impl Fit {
     }
 }
 
-impl Shape {
-    pub(super) fn of(plan: &Plan) -> Self {
+impl SinkIdentity {
+    pub fn of(plan: &Plan) -> Self {
         Self {
             identity: plan.identity.clone(),
             storage: plan.layout.storage.clone(),
@@ -232,7 +237,9 @@ impl Merge<'_> {
                 if is_wider || new.is_null() { old.clone() } else { new.clone() }
             }
             (old, new) => {
-                self.changes.push(format!("it has column {path:?} as {old}, not as {new}"));
+                let [was, is] = [old, new].map(sql_type::name);
+                self.changes
+                    .push(format!("column {path:?} is {was} in the output, but {is} in this run"));
                 new.clone()
             }
         };

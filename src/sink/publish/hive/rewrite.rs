@@ -1,4 +1,4 @@
-//! Keeping one type for each column: writing earlier parts again, and the file that holds the schema.
+//! Keeping one type for each column, by writing earlier parts again.
 //!
 //! All parts are staged first, so a value that the new type cannot hold stops the change before
 //! anything shows. One operation then renames each over the part that it was made from.
@@ -11,148 +11,142 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 
-use super::entry::{Entry, Overwrite, Rewrite};
-use super::operation::Change;
-use super::table::Table;
-use super::{Ledger, neighbours, overwrite};
+use super::HivePublisher;
+use super::operation::OutputChange;
+use super::summary::{format_of, has_parquet_parts, stage_summary};
 use crate::fit::{self, Missing};
-use crate::format::{Compat, FileFormat, Format, ParquetPart};
-use crate::sink::piece::{Content, Piece, is_part_name};
-use crate::sink::place::Place;
+use crate::format::{Format, ParquetPart};
+use crate::sink::log::entry::{Entry, Overwrite, Rewrite};
+use crate::sink::log::job_log::JobLog;
+use crate::sink::log::siblings;
+use crate::sink::log::table::TableDefinition;
+use crate::sink::place::JobPaths;
+use crate::sink::publish::Destination;
+use crate::sink::staged::{Content, StagedFile, is_part_name};
 use crate::sink::write::{OpenPart, Staging};
 use crate::store::split;
 use crate::{Error, Result};
 
-/// A Parquet file with no rows. Spark takes a table's columns from it, and else from any one part.
-pub(super) const SUMMARY_FILE: &str = "_common_metadata";
 /// How often the parts that are done are noted in the job's log, for the next run after a crash.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// How often to start again because other jobs have changed the output meanwhile.
 const ROUNDS: usize = 5;
 
-impl Ledger {
+impl HivePublisher {
     /// The table as it is and as it must become, if `--accept-change` has parts to rewrite.
-    pub(super) fn type_change(&self) -> Option<(Table, Table)> {
-        let (table, own) = (self.binding_table()?, self.table.as_ref()?);
-        let may_rewrite = self.sink.options.accept_change
-            && self.has_parquet_parts(table)
-            && !self.replaces_all();
+    pub fn type_change(&self, job: &JobLog) -> Option<(TableDefinition, TableDefinition)> {
+        let (table, own) = (self.output.table_for(job)?, job.table.as_ref()?);
+        let may_rewrite =
+            job.sink.options.accept_change && has_parquet_parts(table) && !job.replaces_all();
         let fit = table.fit(own);
         let is_needed = !fit.type_changes.is_empty() || self.output.entry.may_mix_types;
         (may_rewrite && is_needed && fit.conflicts.is_empty()).then(|| (table.clone(), fit.merged))
     }
 
     /// Gives all earlier parts this job's types, if it has other ones and may change them.
-    pub(super) async fn change_types(&mut self) -> Result<()> {
+    pub async fn rewrite_types(&mut self, job: &mut JobLog) -> Result<()> {
         for _ in 0..ROUNDS {
-            let Some((from, to)) = self.type_change() else { return Ok(()) };
-            neighbours::check_idle(&self.place).await?;
+            let Some((from, to)) = self.type_change(job) else { return Ok(()) };
+            siblings::check_idle(&job.place, &self.output).await?;
             let parts = self.parquet_parts().await?;
-            let mut files = self.rewrite_parts(&parts, &from, &to).await?;
-            files.push(self.stage_summary(&to).await?);
-            let mut next = Entry { rewrite: None, ..self.entry.clone() };
+            let mut files = self.rewrite_parts(job, &parts, &from, &to).await?;
+            files.push(stage_summary(job, &to).await?);
+            let mut next = Entry { rewrite: None, ..job.entry.clone() };
             if self.registrar.is_some() {
                 next.unregistered.extend(parts.iter().map(|part| split(part).0.to_owned()));
             }
-            let change = Change::Columns { from, to, rewritten: Some(parts) };
+            let change = OutputChange::Columns { from, to, rewritten: Some(parts) };
             // This conflicts with any overwrite that is under way, except the job's own.
             let before = self.output.entry.generation;
             let keep_up = |overwrite: &mut Overwrite| {
                 overwrite.generation += u64::from(overwrite.generation == before)
             };
-            next.overwrite.iter_mut().for_each(keep_up);
-            if self.propose(next, files, &change).await? {
-                self.planned.iter_mut().for_each(keep_up);
+            if let Some(begun) = &mut next.overwrite {
+                keep_up(begun);
+            }
+            if self.propose_change(job, next, files, &change).await? {
+                if let Some(planned) = &mut job.planned {
+                    keep_up(planned);
+                }
                 return Ok(());
             }
         }
-        Err(Error::conflict(format!("other jobs keep changing {}", self.place))
+        Err(Error::conflict(format!("other jobs keep changing {}", job.place))
             .with_help("stop them, and run the same command again"))
     }
 
     /// The files that a reader takes for the table's.
-    pub(super) async fn parquet_parts(&self) -> Result<BTreeSet<String>> {
+    pub async fn parquet_parts(&self) -> Result<BTreeSet<String>> {
         let is_part = |path: &String| is_part_name(split(path).1) || path.ends_with(".parquet");
-        Ok(overwrite::data_files(&self.place).await?.into_iter().filter(is_part).collect())
+        Ok(self.destination.live_files().await?.into_iter().filter(is_part).collect())
     }
 
     /// Stages those of the parts that have another type than `to`, unless an earlier run has.
     async fn rewrite_parts(
         &mut self,
+        job: &mut JobLog,
         parts: &BTreeSet<String>,
-        from: &Table,
-        to: &Table,
-    ) -> Result<Vec<Piece>> {
-        let staged = self.place.staged_names().await?;
-        let earlier = self.entry.rewrite.clone().filter(|rewrite| rewrite.table == *to);
+        from: &TableDefinition,
+        to: &TableDefinition,
+    ) -> Result<Vec<StagedFile>> {
+        let staged = job.place.staged_names().await?;
+        let earlier = job.entry.rewrite.clone().filter(|rewrite| rewrite.table == *to);
         let mut done = earlier.map(|rewrite| rewrite.parts).unwrap_or_default();
-        done.retain(|piece| staged.contains(&piece.staged) && parts.contains(&piece.target));
-        let targets: BTreeSet<String> = done.iter().map(|piece| piece.target.clone()).collect();
+        done.retain(|file| staged.contains(&file.staged) && parts.contains(&file.target));
+        let targets: BTreeSet<String> = done.iter().map(|file| file.target.clone()).collect();
         let left: Vec<String> = parts.difference(&targets).cloned().collect();
         tracing::info!("checking the types of {} earlier parts, and rewriting them", left.len());
 
         let rewriter = Arc::new(Rewriter {
-            place: self.place.clone(),
-            staging: self.staging.clone(),
-            format: self.format_of(to)?,
+            place: job.place.clone(),
+            staging: job.staging.clone(),
+            format: format_of(job, to)?,
             has_new_encoding: from.is_legacy_hive != to.is_legacy_hive,
             table: to.clone(),
         });
         let rewrites = stream::iter(left).map(|part| rewriter.clone().rewrite(part));
-        let mut rewrites = rewrites.buffer_unordered(self.staging.threads).boxed();
+        let mut rewrites = rewrites.buffer_unordered(job.staging.threads).boxed();
         let mut noted = Instant::now();
-        while let Some(piece) = rewrites.next().await {
-            done.extend(piece?);
+        while let Some(file) = rewrites.next().await {
+            done.extend(file?);
             if noted.elapsed() >= PROGRESS_INTERVAL {
-                self.note_progress(to, &done).await?;
+                self.note_progress(job, to, &done).await?;
                 noted = Instant::now();
             }
         }
-        self.note_progress(to, &done).await.map(|()| done)
+        self.note_progress(job, to, &done).await.map(|()| done)
     }
 
-    async fn note_progress(&mut self, table: &Table, done: &[Piece]) -> Result<()> {
-        self.staging.sync(done).await?;
+    async fn note_progress(
+        &mut self,
+        job: &mut JobLog,
+        table: &TableDefinition,
+        done: &[StagedFile],
+    ) -> Result<()> {
+        job.staging.sync(done).await?;
         let rewrite = Some(Rewrite { table: table.clone(), parts: done.into() });
-        self.succeed(Entry { rewrite, ..self.entry.clone() }, &[]).await
-    }
-
-    pub(super) async fn stage_summary(&self, table: &Table) -> Result<Piece> {
-        let mut file =
-            self.staging.create(&self.staging.spill(), Content::Bulk, |_| SUMMARY_FILE.into());
-        file.start(self.format_of(table)?.create()?)?;
-        file.seal()?;
-        let piece = file.finish(self.staging.tries).await?;
-        self.staging.sync(std::slice::from_ref(&piece)).await.map(|()| piece)
-    }
-
-    /// Parquet with all of a table's columns, also those that only other jobs write.
-    pub(super) fn format_of(&self, table: &Table) -> Result<Format> {
-        let mut options = self.sink.format_options();
-        options.format = Some(FileFormat::Parquet);
-        options.compat = table.is_legacy_hive.then_some(Compat::LegacyHive);
-        Format::new(table.columns.clone(), &options, None)
+        job.succeed(Entry { rewrite, ..job.entry.clone() }, &[]).await
     }
 }
 
 struct Rewriter {
-    place: Place,
+    place: JobPaths,
     staging: Arc<Staging>,
     format: Format,
-    table: Table,
+    table: TableDefinition,
     /// Whether every part must be written again, whatever its types.
     has_new_encoding: bool,
 }
 
 impl Rewriter {
     /// The staged part with the table's types, or `None` if it has them or is gone.
-    async fn rewrite(self: Arc<Self>, part: String) -> Result<Option<Piece>> {
+    async fn rewrite(self: Arc<Self>, part: String) -> Result<Option<StagedFile>> {
         let Some(file) = self.place.output.open_file(&part).await? else { return Ok(None) };
         let (this, name) = (self.clone(), part.clone());
         match spawn_blocking(move || this.encode(file, name)).await? {
             Ok(Some(file)) => file.finish(self.staging.tries).await.map(Some),
             Ok(None) => Ok(None),
-            Err(error) if error.is_passing() => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             Err(error) => {
                 let problem =
                     format!("{}/{part} cannot get the new types: {}", self.place, error.message());
