@@ -3,9 +3,10 @@
 //! `cargo run --example managed -- out/managed`. Kill it and run it again: each id is there once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use partwise::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use partwise::sink::{FileSink, SinkOptions};
+use partwise::sink::FileSink;
 use partwise::{Error, Result};
 
 const PAGES: i64 = 10;
@@ -23,8 +24,11 @@ fn page(number: i64) -> Result<RecordBatch> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let output = std::env::args().nth(1).unwrap_or("out/managed".into());
-    let options = SinkOptions::from_pairs([("partition-by", "parity"), ("compact-for", "1m")])?;
-    let mut session = FileSink::new(output, options)?.open(page(0)?.schema()).await?;
+    let sink = FileSink::builder(output)
+        .partition_by(["parity"])
+        .compact_for(Duration::from_mins(1))
+        .build()?;
+    let mut session = sink.open(page(0)?.schema()).await?;
 
     let saved = session.position().map(|bytes| bytes[..].try_into().map(i64::from_le_bytes));
     let next = saved.unwrap_or(Ok(0)).map_err(|_| Error::corrupt("the position is not a page"))?;

@@ -11,7 +11,7 @@ use partwise::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use partwise::checkpoint::State;
 use partwise::clock::{Clock, Micros};
 use partwise::job::{Job, JobOptions};
-use partwise::sink::{FileSink, SinkOptions};
+use partwise::sink::{FileSink, Mode};
 use partwise::source::{Next, Source};
 
 /// Five rows, one each second.
@@ -58,7 +58,7 @@ impl Source for Ticks {
 }
 
 pub(crate) fn sink(output: &str) -> Result<FileSink> {
-    FileSink::new(output, SinkOptions::from_pairs([("mode", "overwrite")])?)
+    FileSink::builder(output).mode(Mode::Overwrite).build()
 }
 
 pub(crate) fn ticks(sink: FileSink) -> Job {

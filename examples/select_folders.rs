@@ -3,20 +3,18 @@
 //! `cargo run --example select_folders [OUTPUT]`
 
 use partwise::Result;
-use partwise::job::{Job, JobOptions, JobSummary};
-use partwise::sink::{FileSink, SinkOptions};
-use partwise::source::{FileSource, InputOptions};
+use partwise::job::{Job, JobSummary};
+use partwise::sink::{FileSink, Mode};
+use partwise::source::FileSource;
 
 pub(crate) async fn select_folders(output: &str) -> Result<JobSummary> {
-    let mut input = InputOptions::default();
-    input.no_header = true;
-    input.schema = Some("n BIGINT".into());
-    let source = FileSource::new(vec!["examples/data/folders".into()], input)
+    let source = FileSource::builder(["examples/data/folders"])
+        .no_header(true)
+        .schema("n BIGINT")
+        .build()?
         .with_filter(|path| path.split('/').any(|folder| folder.starts_with("2021_01_01_")));
-
-    let options = JobOptions::from_pairs([("sql", "SELECT sum(n) AS total FROM input")])?;
-    let sink = FileSink::new(output, SinkOptions::from_pairs([("mode", "overwrite")])?)?;
-    Job::new(source, sink, options).run().await
+    let sink = FileSink::builder(output).mode(Mode::Overwrite).build()?;
+    Job::builder(source, sink).sql("SELECT sum(n) AS total FROM input").build()?.run().await
 }
 
 #[tokio::main]

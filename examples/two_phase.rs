@@ -7,14 +7,14 @@ use std::sync::Arc;
 use partwise::Result;
 use partwise::arrow::array::{Int64Array, RecordBatch};
 use partwise::arrow::datatypes::{DataType, Field, Schema};
-use partwise::sink::{Committable, FileSink, Opening, SinkOptions};
+use partwise::sink::{Committable, FileSink, Opening};
 
 const CHECKPOINT_ID: u64 = 1;
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let output = std::env::args().nth(1).unwrap_or("out/two-phase".into());
-    let sink = FileSink::new(output, SinkOptions::default())?;
+    let sink = FileSink::builder(output).build()?;
     let schema = Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)]));
 
     let mut committer = sink.committer(schema.clone(), Opening::default()).await?;

@@ -2,24 +2,31 @@
 //!
 //! `cargo run --example window_sum [OUTPUT]`
 
+use std::time::Duration;
+
 use partwise::Result;
-use partwise::job::{Job, JobOptions, JobSummary};
-use partwise::sink::{FileSink, SinkOptions};
-use partwise::source::{FileSource, InputOptions};
+use partwise::arrow::datatypes::{DataType, Field, Schema};
+use partwise::format::FileFormat;
+use partwise::job::{Job, JobSummary};
+use partwise::sink::FileSink;
+use partwise::source::FileSource;
 
 pub(crate) async fn window_sum(output: &str) -> Result<JobSummary> {
-    let mut input = InputOptions::default();
-    input.no_header = true;
-    input.schema = Some("category STRING, amount BIGINT".into());
-    let source = FileSource::new(vec!["examples/data/categories.csv".into()], input);
+    let columns = Schema::new(vec![
+        Field::new("category", DataType::Utf8, true),
+        Field::new("amount", DataType::Int64, true),
+    ]);
+    let source = FileSource::builder(["examples/data/categories.csv"])
+        .no_header(true)
+        .arrow_schema(&columns)
+        .build()?;
+    let sink = FileSink::builder(output).format(FileFormat::Csv).build()?;
 
     // The rows have no time of their own, so all are in the window in which the run starts.
-    let options = JobOptions::from_pairs([
-        ("window", "1s"),
-        ("sql", "SELECT category, sum(amount) AS total FROM input GROUP BY window_start, category"),
-    ])?;
-    let sink = FileSink::new(output, SinkOptions::from_pairs([("format", "csv")])?)?;
-    Job::new(source, sink, options).run().await
+    let job = Job::builder(source, sink)
+        .window(Duration::from_secs(1))
+        .sql("SELECT category, sum(amount) AS total FROM input GROUP BY window_start, category");
+    job.build()?.run().await
 }
 
 #[tokio::main]

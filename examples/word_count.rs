@@ -3,32 +3,33 @@
 //! `cargo run --example word_count [INPUT [OUTPUT]]`. Append lines to the input, stop it with
 //! Ctrl-C or `kill -9`, and start it again: the counts go on.
 
+use std::time::Duration;
+
 use partwise::Result;
-use partwise::job::{Job, JobOptions};
-use partwise::sink::{FileSink, SinkOptions};
-use partwise::source::{FileSource, InputFormat, InputOptions};
+use partwise::format::FileFormat;
+use partwise::job::Job;
+use partwise::partition::TimeBuckets;
+use partwise::sink::FileSink;
+use partwise::source::{FileSource, InputFormat};
 
 const COUNT_WORDS: &str = "
     SELECT '(' || word || ',' || count(*) OVER (PARTITION BY word ROWS UNBOUNDED PRECEDING) || ')'
     FROM (SELECT unnest(string_to_array(line, ',')) AS word FROM input)";
 
 pub(crate) fn sink(output: &str) -> Result<FileSink> {
-    let options = SinkOptions::from_pairs([
-        ("format", "text"),
-        ("partition-by-time", "%Y-%m-%d--%H"),
-        ("roll-interval", "20s"),
-        ("roll-idle", "10s"),
-        ("roll-size", "1GiB"),
-    ])?;
-    FileSink::new(output, options)
+    FileSink::builder(output)
+        .format(FileFormat::Text)
+        .partition_by_time(TimeBuckets::Pattern("%Y-%m-%d--%H".into()))
+        .roll_interval(Duration::from_secs(20))
+        .roll_idle(Duration::from_secs(10))
+        .roll_size(1 << 30)
+        .build()
 }
 
 pub(crate) fn word_count(input: &str, sink: FileSink) -> Result<Job> {
-    let mut lines = InputOptions::default();
-    lines.input_format = Some(InputFormat::Text);
-    lines.follow = true;
-    let options = JobOptions::from_pairs([("sql", COUNT_WORDS), ("checkpoint-interval", "5s")])?;
-    Ok(Job::new(FileSource::new(vec![input.into()], lines), sink, options))
+    let lines =
+        FileSource::builder([input]).input_format(InputFormat::Text).follow(true).build()?;
+    Job::builder(lines, sink).sql(COUNT_WORDS).checkpoint_interval(Duration::from_secs(5)).build()
 }
 
 #[tokio::main]

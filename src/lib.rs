@@ -14,20 +14,20 @@
 //!
 //! ```
 //! use partwise::arrow::array::record_batch;
-//! use partwise::sink::{FileSink, SinkOptions};
+//! use partwise::sink::FileSink;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> partwise::Result<()> {
 //! # let folder = tempfile::tempdir()?;
-//! # let output = folder.path().to_string_lossy();
+//! # let output = folder.path();
 //! let batch = record_batch!(("city", Utf8, ["Köln", "Lyon"]), ("visits", Int64, [3, 4]))?;
-//! let sink = FileSink::new(output, SinkOptions::from_pairs([("partition-by", "city")])?)?;
+//! let sink = FileSink::builder(output).partition_by(["city"]).build()?;
 //!
 //! let mut session = sink.open(batch.schema()).await?;
 //! assert_eq!(session.position(), None); // after a restart, where your input goes on
 //! session.write(batch).await?;
-//! session.commit("line 2").await?;
-//! assert_eq!(session.summary().parts, 2);
+//! let files = session.commit("line 2").await?;
+//! assert_eq!(files.len(), 2);
 //! # Ok(())
 //! # }
 //! ```
@@ -35,7 +35,7 @@
 pub mod catalog;
 pub mod checkpoint;
 pub mod clock;
-pub mod decode;
+mod decode;
 mod dictionary;
 mod error;
 mod fit;

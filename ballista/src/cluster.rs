@@ -140,7 +140,8 @@ impl Cluster {
             true => Arc::new(Schema::empty()),
             false => rows.schema(),
         };
-        let opening = Opening { identity, ..Opening::default() };
+        let mut opening = Opening::default();
+opening.identity = identity;
         let mut committer = output.sink.committer(schema, opening).await?;
         committer.recover(Vec::new()).await?;
         if committer.last_checkpoint_id().is_some() {

@@ -1,4 +1,27 @@
-//! Each stage by itself, on one thread: `cargo bench --bench stages`.
+//! Each stage by itself, and each kernel beside its library, on one thread:
+//! `cargo bench --bench stages`.
+
+// The kernels are private to the crate, so their files are compiled into this program too.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../src/format/parquet/bits.rs"]
+mod bits;
+#[path = "../../src/dictionary.rs"]
+mod dictionary;
+#[path = "../../src/format/row/digits.rs"]
+mod digits;
+#[path = "../../src/fit.rs"]
+mod fit;
+#[path = "../../src/sink/write/gather.rs"]
+mod gather;
+mod kernels;
+#[path = "../../src/decode/values/simd.rs"]
+mod simd;
+#[cfg(target_arch = "x86_64")]
+#[path = "../../src/format/parquet/snappy.rs"]
+mod snappy;
+#[path = "../../src/vector.rs"]
+mod vector;
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -11,6 +34,7 @@ use partwise::object_store::memory::InMemory;
 use partwise::sink::{FileSink, SinkOptions};
 use partwise::source::{FileSource, InputOptions, Next, Source};
 use partwise::store::Store;
+use partwise::{Error, Result};
 use tokio::runtime::Runtime;
 
 const ROWS: u64 = 200_000;
@@ -83,6 +107,7 @@ fn stages(criterion: &mut Criterion) {
         });
     }
     group.finish();
+    kernels::compare(criterion, &batches);
 
     let sink = FileSink::new(folder.path().join("out").to_string_lossy(), SinkOptions::default());
     let mut session = runtime.block_on(sink.unwrap().open(batches[0].schema())).unwrap();

@@ -15,6 +15,7 @@ pub(crate) use thrift::read_reply;
 
 /// What an output stores, where, and how.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct TableLayout {
     /// The output's root as a URL, such as `file:///data/a b`. Nothing in it is percent-encoded.
     pub location: String,
@@ -28,6 +29,7 @@ pub struct TableLayout {
 
 /// The format of an output's parts, as far as a reader must know it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Storage {
     /// Parquet.
     Parquet,

@@ -294,10 +294,7 @@ impl Job {
                 let mut state = note.with_position(&position);
                 query.save(&mut state)?;
                 session
-                    .checkpoint(
-                        session.writer().barrier(),
-                        Checkpoint::new(CheckpointKind::End, state),
-                    )
+                    .checkpoint(session.writer().cut(), Checkpoint::new(CheckpointKind::End, state))
                     .await?;
                 return Ok(Ending::NothingNew);
             }

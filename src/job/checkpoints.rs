@@ -368,7 +368,7 @@ impl CheckpointLoop<'_> {
         self.pace.has_sealed_input |= rows_read > 0;
         self.pace.has_sealed_output |= rows_written > 0;
         let waiters = shared.waiters.lock().as_mut().map(std::mem::take).unwrap_or_default();
-        let barrier = self.work.output.writer.as_ref().map(|writer| writer.barrier());
+        let barrier = self.work.output.writer.as_ref().map(|writer| writer.cut());
         Sealed { barrier, checkpoint, position, rows_written, began, waiters }
     }
 

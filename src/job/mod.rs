@@ -1,17 +1,17 @@
 //! A job reads a [`Source`], runs a query over it and writes a [`FileSink`], exactly once.
 //!
 //! ```
-//! use partwise::job::{Job, JobOptions};
-//! use partwise::sink::{FileSink, SinkOptions};
-//! use partwise::source::{FileSource, InputOptions};
+//! use partwise::job::Job;
+//! use partwise::sink::FileSink;
+//! use partwise::source::FileSource;
 //!
 //! # #[tokio::main] async fn main() -> partwise::Result<()> {
 //! # let folder = tempfile::tempdir()?;
-//! # let out = folder.path().to_str().unwrap();
-//! let source = FileSource::new(vec!["examples/data/orders.csv".into()], InputOptions::default());
-//! let sink = FileSink::new(out, SinkOptions::from_pairs([("partition-by", "country")])?)?;
-//! let options = JobOptions::from_pairs([("sql", "SELECT * FROM input WHERE amount > 20")])?;
-//! let summary = Job::new(source, sink, options).run().await?;
+//! # let out = folder.path();
+//! let source = FileSource::builder(["examples/data/orders.csv"]).build()?;
+//! let sink = FileSink::builder(out).partition_by(["country"]).build()?;
+//! let job = Job::builder(source, sink).sql("SELECT * FROM input WHERE amount > 20").build()?;
+//! let summary = job.run().await?;
 //! assert!(summary.published.rows > 0);
 //! # Ok(()) }
 //! ```

@@ -21,6 +21,7 @@ const DAY_SECONDS: i64 = 86_400;
 
 /// How a row's time chooses its directory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TimeBuckets {
     /// It does not.
     #[default]

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use crate::checkpoint::{Share, State};
 use crate::clock::Micros;
 
-/// What a caller knows about its job when it opens the sink.
+/// What a caller knows about its job when it opens the sink. Start from the default, and set its fields.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Opening {
     /// What must not change while the saved state is used, such as a query. The sink adds the
     /// schema, the partitions and the format.
@@ -25,6 +26,7 @@ pub struct Opening {
 
 /// How much a checkpoint commits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CheckpointKind {
     /// A bounded job is under way. Its files are durable, but nothing is committed or published.
     Draft,
@@ -36,8 +38,9 @@ pub enum CheckpointKind {
     End,
 }
 
-/// What commits together with a [`Cut`](super::Cut)'s rows.
+/// What commits together with a [`Barrier`](super::Barrier)'s rows.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Checkpoint {
     /// What a restart needs in order to go on just after those rows.
     pub state: State,

@@ -129,13 +129,13 @@ impl Session {
     }
 
     pub(super) async fn checkpoint_now(&mut self, checkpoint: Checkpoint) -> Result<Vec<DataFile>> {
-        self.checkpoint(self.writer.barrier(), checkpoint).await
+        self.checkpoint(self.writer.cut(), checkpoint).await
     }
 
     /// Closes the barrier's files, commits them, and publishes what is due. Writers go on meanwhile.
     ///
     /// Parts roll and partitions complete only here, so a stream should call it at each interval.
-    /// With nothing new it touches no file. Every cut must come here, in order.
+    /// With nothing new it touches no file. Every barrier must come here, in order.
     pub async fn checkpoint(
         &mut self,
         barrier: Barrier,
@@ -146,7 +146,7 @@ impl Session {
         let closing = async move {
             if !is_next {
                 return Err(Error::bad_config(
-                    "an earlier cut was never committed, so its rows are missing",
+                    "an earlier barrier was never committed, so its rows are missing",
                 ));
             }
             barrier.close().await
@@ -173,13 +173,13 @@ impl Session {
 
     /// Deletes the files that were never committed. A draft stays, for the next run to resume.
     pub async fn abort(self) -> Result<()> {
-        self.writer.barrier().abandon().await;
+        self.writer.cut().abandon().await;
         self.commit_log.abandon(true).await
     }
 
     /// As [`abort`](Self::abort), and drops the draft too.
     pub async fn discard(self) -> Result<()> {
-        self.writer.barrier().abandon().await;
+        self.writer.cut().abandon().await;
         self.commit_log.abandon(false).await
     }
 }

@@ -43,7 +43,7 @@ impl StdinSource {
     }
 
     /// Reads something else as if it were standard input. A suffix of `name` shows the format.
-    pub(crate) fn with_reader(
+    pub(super) fn with_reader(
         name: &str,
         reader: impl Read + Send + 'static,
         options: InputOptions,

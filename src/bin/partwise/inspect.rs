@@ -103,9 +103,9 @@ fn as_text(job: &JobStatus, progress: &SavedProgress) -> String {
         (_, Some(true)) => "running",
         (Phase::Running, None) => "running or interrupted",
         _ if job.has_draft => "interrupted",
-        (Phase::Running, _) => "interrupted",
         (Phase::Stopped, _) => "stopped",
         (Phase::Finished, _) => "finished",
+        _ => "interrupted",
     };
     let at = time(job.committed_at).map(|at| format!(", committed at {}", at.format("%F %T UTC")));
     let (finished, size) = (job.finished, ByteSize(job.finished.bytes).display().si());

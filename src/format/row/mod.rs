@@ -1,6 +1,7 @@
 //! Formats whose files can end after any row.
 
 mod csv;
+mod digits;
 mod json;
 mod value;
 

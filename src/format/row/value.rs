@@ -10,6 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
+use super::digits::{date_text, push_integer, push_time_of_day};
 use crate::clock::per_second;
 use crate::fit::cast;
 use crate::{Error, Result};
@@ -135,9 +136,7 @@ impl TextColumn {
                 out.extend_from_slice(date.to_string().as_bytes());
                 return Ok(());
             }
-            let number = date.year() as u32 * 10_000 + date.month() * 100 + date.day();
-            let [y0, y1, y2, y3, m0, m1, d0, d1] = ascii(eight_digits(number));
-            self.last_day.set((days, [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]));
+            self.last_day.set((days, date_text(date)));
         }
         out.extend_from_slice(&self.last_day.get().1);
         Ok(())
@@ -162,18 +161,7 @@ impl TextColumn {
         let offset = offset.transpose()?;
         seconds += offset.map_or(0, |offset| i64::from(offset.local_minus_utc()));
         self.push_date(out, seconds.div_euclid(86_400))?;
-        let of_day = seconds.rem_euclid(86_400) as u32;
-        let clock = of_day / 3600 * 10_000 + of_day / 60 % 60 * 100 + of_day % 60;
-        let [_, _, h0, h1, m0, m1, s0, s1] = ascii(eight_digits(clock));
-        out.extend_from_slice(&[gap, h0, h1, b':', m0, m1, b':', s0, s1]);
-        if nanos != 0 {
-            let (first, last) = (eight_digits(nanos / 10), (nanos % 10) as u8);
-            let zeros = if last == 0 { 1 + first.leading_zeros() as usize / 8 } else { 0 };
-            out.push(b'.');
-            out.extend_from_slice(&ascii(first));
-            out.push(b'0' + last);
-            out.truncate(out.len() - zeros);
-        }
+        push_time_of_day(out, gap, seconds.rem_euclid(86_400) as u32, nanos);
         match offset {
             Some(offset) if offset.local_minus_utc() == 0 => out.push(b'Z'),
             Some(offset) => out.extend_from_slice(offset.to_string().as_bytes()),
@@ -193,32 +181,6 @@ pub(super) fn push_front(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
         }
         _ => out.extend_from_slice(&bytes[..len]),
     }
-}
-
-/// The digits of a number below 10^8, with the first in the lowest byte.
-#[inline(always)]
-fn eight_digits(number: u32) -> u64 {
-    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let pairs = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    tens | (pairs - 10 * tens) << 8
-}
-
-#[inline(always)]
-fn ascii(digits: u64) -> [u8; 8] {
-    (digits | 0x3030_3030_3030_3030).to_le_bytes()
-}
-
-#[inline(always)]
-fn push_integer(out: &mut Vec<u8>, value: i64) {
-    if !(0..100_000_000).contains(&value) {
-        return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-    }
-    let digits = eight_digits(value as u32);
-    let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
-    out.extend_from_slice(&ascii(digits >> (8 * zeros)));
-    out.truncate(out.len() - zeros);
 }
 
 fn push_float(out: &mut Vec<u8>, value: impl zmij::Float) {

@@ -79,6 +79,7 @@ pub(in crate::sink) struct Rewrite {
 /// How far a job has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Phase {
     /// It is running, or was interrupted.
     #[default]

@@ -186,8 +186,8 @@ impl Writer {
         self.current().is_full.load(Ordering::Relaxed)
     }
 
-    /// The barrier. Tickets taken so far belong to the barrier, and later ones to the next.
-    pub fn barrier(&self) -> Barrier {
+    /// Ends the rows of a checkpoint. Tickets taken so far belong to this barrier, and later ones to the next.
+    pub fn cut(&self) -> Barrier {
         let mut open = self.0.open.lock();
         let next = WriteBuffer::new(&self.0.staging, open.current.plan.clone());
         let mut buffers = std::mem::take(&mut open.earlier);
@@ -198,7 +198,7 @@ impl Writer {
 
     /// The first phase of a commit: closes all files and makes them durable, still hidden.
     pub async fn prepare(&self) -> Result<Vec<Committable>> {
-        Ok(self.barrier().close().await?.into_iter().map(Committable).collect())
+        Ok(self.cut().close().await?.into_iter().map(Committable).collect())
     }
 }
 

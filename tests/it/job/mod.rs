@@ -1,6 +1,7 @@
 //! Jobs, through the command and through the Rust API.
 
 mod again;
+mod api;
 mod command;
 mod crashes;
 mod examples;

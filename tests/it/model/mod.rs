@@ -7,7 +7,7 @@ mod expected;
 mod inbox;
 mod output;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +32,6 @@ use crate::sink::sim::Sim;
 use crate::support::{Files, decode_parquet, is_part, parquet_columns, seeds};
 
 const STEPS: usize = 22;
-const JOB_FOLDER: &str = "_partwise/default/";
 
 struct World {
     rng: Rng,
@@ -55,6 +54,12 @@ struct World {
 
 impl World {
     fn sink(&self, store: Store, pairs: &[(&str, &str)]) -> Result<FileSink> {
+        if let Some(file) = self.output.file() {
+            let options = SinkOptions::from_pairs([&[("threads", "1")], pairs].concat())?;
+            return Ok(
+                FileSink::new(file.to_string_lossy(), options)?.with_clock(self.clock.clone())
+            );
+        }
         let options =
             SinkOptions::from_pairs([&[("partition-by", "d"), ("threads", "1")], pairs].concat())?;
         Ok(FileSink::with_store(store, options)?.with_clock(self.clock.clone()))
@@ -121,7 +126,8 @@ impl World {
     }
 
     fn choose_action(&mut self) -> Action {
-        match self.rng.u8(..16) {
+        // A single file has no partitions, and is no table for SQL.
+        match self.rng.u8(..if self.output.file().is_some() { 9 } else { 16 }) {
             0..5 => Action::Run,
             5 => Action::Follow,
             6 | 7 => {
@@ -177,7 +183,9 @@ impl World {
             || (says("no file matches") && files.iter().all(|file| file.name.is_none()))
             // A log that was copied and emptied looks rewritten once that copy is gone.
             || (says("app.log has been rewritten") && self.inbox.has_lost_a_log())
-            || says("--on-equal-file")
+            || says("`on_equal_file`")
+            // The header of a single file cannot gain a column.
+            || (says("\"x\"") && self.output.file().is_some())
             || (error.kind() == ErrorKind::Conflict && (is_contested || !self.is_settled));
         assert!(is_explained, "{}", self.describe());
     }
@@ -253,15 +261,16 @@ impl World {
     async fn restore_state(&mut self) {
         let now = self.output.files();
         let Some(backup) = self.backup.replace(now.clone()) else { return };
-        if !backup.keys().any(|name| name.starts_with(JOB_FOLDER)) {
+        let folder = if self.output.file().is_some() { "_partwise/" } else { "_partwise/default/" };
+        if !backup.keys().any(|name| name.starts_with(folder)) {
             return;
         }
-        self.output.replace(JOB_FOLDER, &backup);
+        self.output.replace(folder, &backup);
         let result = self.perform(&Action::Run, self.output.store()).await;
         self.history.push(format!("an earlier state is restored: {result:?}"));
         match result {
             Ok(()) => self.models = self.after(&[&Action::Run]),
-            Err(_) => self.output.replace(JOB_FOLDER, &now),
+            Err(_) => self.output.replace(folder, &now),
         }
     }
 
@@ -285,6 +294,7 @@ impl World {
                 Action::Follow => self.kill(Action::Run).await,
                 action => self.kill(action).await,
             },
+            16..19 if self.output.file().is_some() => self.kill(Action::Run).await,
             16..19 => match [self.choose_action(), self.choose_action()] {
                 // One job cannot run twice at once.
                 [first, second] if first.is_job() && second.is_job() => {
@@ -302,6 +312,13 @@ impl World {
         let files = self.output.files();
         let (mut rows, mut schemas) = (Vec::new(), BTreeSet::new());
         for (name, bytes) in files.iter().filter(|(name, _)| is_part(name)) {
+            if name.ends_with(".csv") {
+                // After a kill, the last line may be half written until the job recovers.
+                if self.is_settled {
+                    rows.extend(rows_of_csv(bytes));
+                }
+                continue;
+            }
             schemas.insert(parquet_columns(bytes.clone()));
             let day = name["d=d".len()..].split('/').next().unwrap().parse().unwrap();
             rows.extend(decode_parquet(bytes.clone()).iter().flat_map(|batch| rows_of(batch, day)));
@@ -348,6 +365,20 @@ fn rows_of(batch: &RecordBatch, day: u8) -> Vec<Row> {
     (0..batch.num_rows()).map(row).collect()
 }
 
+fn rows_of_csv(text: &[u8]) -> Vec<Row> {
+    let mut reader = csv::Reader::from_reader(text);
+    let row = |record: csv::Result<HashMap<String, String>>| {
+        let record = record.unwrap();
+        Row {
+            id: record["id"].parse().unwrap(),
+            day: record["d"][1..].parse().unwrap(),
+            halves: (2.0 * record["p"].parse::<f64>().unwrap()) as i64,
+            extra: record.get("x").and_then(|extra| extra.parse().ok()),
+        }
+    };
+    reader.deserialize().map(row).collect()
+}
+
 fn run_histories(output: impl Fn() -> Output) {
     let sql = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     for seed in seeds(20) {
@@ -388,4 +419,9 @@ fn a_table_on_a_disk_follows_the_model() {
 #[test]
 fn a_table_in_a_bucket_follows_the_model() {
     run_histories(|| Output::Bucket(Sim::default()));
+}
+
+#[test]
+fn a_single_file_follows_the_model() {
+    run_histories(|| Output::File(Disk::new()));
 }

@@ -1,6 +1,7 @@
 //! The table, on a real disk or in the simulated bucket, and processes that are paused or killed.
 
 use std::fs;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -13,20 +14,30 @@ use crate::support::{Files, read_files, write_files};
 
 pub enum Output {
     Disk(Disk),
+    /// One CSV file in a folder on the disk.
+    File(Disk),
     Bucket(Sim),
 }
 
 impl Output {
     pub fn store(&self) -> Store {
         match self {
-            Self::Disk(disk) => Store::open(disk.root.join("out").to_str().unwrap(), &[]).unwrap(),
+            Self::Disk(disk) | Self::File(disk) => {
+                Store::open(disk.root.join("out").to_str().unwrap(), &[]).unwrap()
+            }
             Self::Bucket(sim) => sim.process(Fault::None).store(),
         }
     }
 
+    /// The output's path, if it is a single file.
+    pub fn file(&self) -> Option<PathBuf> {
+        let Self::File(disk) = self else { return None };
+        Some(disk.root.join("out/all.csv"))
+    }
+
     pub fn files(&self) -> Files {
         match self {
-            Self::Disk(disk) => read_files(&disk.root.join("out")),
+            Self::Disk(disk) | Self::File(disk) => read_files(&disk.root.join("out")),
             Self::Bucket(sim) => sim.files(),
         }
     }
@@ -36,7 +47,7 @@ impl Output {
         let mut files = files.clone();
         files.retain(|name, _| name.starts_with(folder));
         match self {
-            Self::Disk(disk) => {
+            Self::Disk(disk) | Self::File(disk) => {
                 let _ = fs::remove_dir_all(disk.root.join("out").join(folder));
                 write_files(&disk.root.join("out"), &files);
             }
@@ -52,13 +63,17 @@ impl Output {
 
     /// About how many syncs or requests an action makes.
     pub fn points(&self) -> u64 {
-        if matches!(self, Self::Disk(_)) { 32 } else { 110 }
+        match self {
+            Self::Disk(_) => 32,
+            Self::File(_) => 16,
+            Self::Bucket(_) => 110,
+        }
     }
 
     /// Runs `work` and kills it at a point. Returns its result if it ended before that.
     pub async fn kill_at<T>(&self, point: u64, work: impl AsyncFnOnce(Store) -> T) -> Option<T> {
         let disk = match self {
-            Self::Disk(disk) => disk,
+            Self::Disk(disk) | Self::File(disk) => disk,
             Self::Bucket(sim) => {
                 let process = sim.process(Fault::Stall(point));
                 return process.run(work(process.store())).await;
@@ -83,7 +98,7 @@ impl Output {
         second: impl Future<Output = T>,
     ) -> [T; 2] {
         let disk = match self {
-            Self::Disk(disk) => disk,
+            Self::Disk(disk) | Self::File(disk) => disk,
             Self::Bucket(sim) => {
                 let process = sim.process(Fault::Stall(point));
                 let mut first = Box::pin(first(process.store()));

@@ -90,7 +90,7 @@ async fn a_cut_that_is_dropped_stops_all_later_commits() {
     let scratch = Scratch::new();
     let mut session = open(&sink(&scratch.path("out"), &[])).await;
     session.write(keyed(0..3)).await.unwrap();
-    drop(session.writer().barrier());
+    drop(session.writer().cut());
     assert_says(session.commit("3").await, &["never committed"]);
     assert_says(session.commit("3").await, &["never committed"]);
 }
@@ -213,8 +213,9 @@ async fn a_partition_is_marked_after_the_watermark_and_again_after_late_rows() {
     let mut marked = async |hour: i64, kind, watermark: Option<i64>| {
         session.write(at_hour(hour)).await.unwrap();
         let watermark = watermark.map(|seconds| seconds * 1_000_000);
-        let checkpoint = Checkpoint { watermark, ..Checkpoint::new(kind, Default::default()) };
-        session.checkpoint(session.writer().barrier(), checkpoint).await.unwrap();
+        let mut checkpoint = Checkpoint::new(kind, Default::default());
+        checkpoint.watermark = watermark;
+        session.checkpoint(session.writer().cut(), checkpoint).await.unwrap();
         recorder.0.lock().unwrap().join(" ")
     };
     assert_eq!(marked(0, CheckpointKind::Stream, None).await, "");

@@ -1,5 +1,6 @@
 //! The sink by itself, with no DataFusion.
 
+mod api;
 mod crashes;
 #[cfg(target_os = "linux")]
 pub mod disk;
@@ -18,7 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use partwise::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use partwise::sink::{FileSink, SinkOptions, Summary};
+use partwise::sink::{FileSink, Opening, SinkOptions, Summary};
 
 fn options(pairs: &[(&str, &str)]) -> SinkOptions {
     SinkOptions::from_pairs(pairs.iter().copied()).unwrap()
@@ -51,4 +52,10 @@ fn assert_says<T: std::fmt::Debug>(result: partwise::Result<T>, words: &[&str]) 
     for word in words {
         assert!(text.contains(word), "{word:?} is not in: {text}");
     }
+}
+
+fn opening(edit: impl FnOnce(&mut Opening)) -> Opening {
+    let mut opening = Opening::default();
+    edit(&mut opening);
+    opening
 }

@@ -64,8 +64,8 @@ async fn a_stream_overwrites_only_when_it_is_new_and_has_rows() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
     write(&sink(&out, &[]), keyed(0..1)).await.unwrap();
-    let stream = || Opening { is_stream: true, ..Opening::default() };
-    let stdin = || Opening { cannot_replay: true, ..stream() };
+    let stream = || super::opening(|o| o.is_stream = true);
+    let stdin = || super::opening(|o| (o.is_stream, o.cannot_replay) = (true, true));
     let overwrite = |job| sink(&out, &[("mode", "overwrite"), ("job", job)]);
     run_as(overwrite("stdin"), keyed(0..0), stdin()).await.unwrap();
     assert_says(run_as(sink(&out, &[("job", "stdin")]), keyed(1..2), stdin()).await, &["`mode`"]);

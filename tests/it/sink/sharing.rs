@@ -25,8 +25,9 @@ async fn begun(sink: FileSink, rows: RecordBatch) -> Session {
 }
 
 async fn checkpoint(session: &mut Session, kind: CheckpointKind, has_backlog: bool) {
-    let checkpoint = Checkpoint { has_backlog, ..Checkpoint::new(kind, State::new()) };
-    session.checkpoint(session.writer().barrier(), checkpoint).await.unwrap();
+    let mut checkpoint = Checkpoint::new(kind, State::new());
+    checkpoint.has_backlog = has_backlog;
+    session.checkpoint(session.writer().cut(), checkpoint).await.unwrap();
 }
 
 #[tokio::test]
@@ -168,7 +169,7 @@ async fn a_stream_keeps_the_old_parts_until_it_has_caught_up_even_across_a_resta
             [(0, CheckpointKind::Stop), (2, CheckpointKind::Stream), (4, CheckpointKind::Stream)]
         {
             assert_eq!(rows(&out), ["k=a/8"]);
-            let stream = Opening { is_stream: true, ..Opening::default() };
+            let stream = super::opening(|o| o.is_stream = true);
             let sink = sink(&out, &[BY_K, ("mode", mode)]);
             let mut session = sink.open_with(keyed(0..0).schema(), stream).await.unwrap();
             session.write(keyed(id..id + 1)).await.unwrap();
@@ -189,7 +190,7 @@ async fn a_partition_is_marked_once_all_shares_have_passed_it() {
             &[BY_K, ("job", &name), ("success-file", "true"), ("partition-delay", "0s")],
         );
         let share = Some(Share { input: "topic".into(), number, of: 2 });
-        let opening = Opening { is_stream: true, share, ..Opening::default() };
+        let opening = super::opening(|o| (o.is_stream, o.share) = (true, share));
         sink.open_with(keyed(0..0).schema(), opening).await.unwrap()
     };
     let mut first = open(1).await;

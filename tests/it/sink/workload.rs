@@ -129,7 +129,7 @@ impl Workload {
             matches!(self.job, Job::Stream | Job::Compacting | Job::RowParts | Job::SingleFile);
         let acknowledged = self.acknowledged.load(Ordering::SeqCst);
         visible.retain(|id| *id < OLD);
-        let opening = Opening { is_stream, resume_draft: true, ..Opening::default() };
+        let opening = super::opening(|o| (o.is_stream, o.resume_draft) = (is_stream, true));
         let mut session = sink.open_with(keyed(0..0).schema(), opening).await?;
         let done = session
             .state()
@@ -156,9 +156,9 @@ impl Workload {
                 session.write(step_rows(step)).await?;
             }
             self.clock.advance(Duration::from_secs(10));
-            let cut = session.writer().barrier();
+            let barrier = session.writer().cut();
             if let Err(error) =
-                session.checkpoint(cut, Checkpoint::new(kind, self.state(next))).await
+                session.checkpoint(barrier, Checkpoint::new(kind, self.state(next))).await
             {
                 return session.abort().await.and(Err(error.clone())).or(Err(error));
             }
