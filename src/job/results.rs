@@ -19,19 +19,19 @@ impl Work {
         let Some(closing) = query.windows().and_then(|windows| windows.close(until)) else {
             return Ok(());
         };
-        let (threads, query, stamped) = (
+        let (threads, query, left) = (
             self.config.threads.min(closing.pieces()),
             query.clone(),
             Mutex::new(0..closing.pieces()),
         );
         self.in_parallel(threads, move |work| {
-            let mut stamped = stamped.lock();
-            let (Some(piece), Some(windows)) = (stamped.next(), query.windows()) else {
+            let mut left = left.lock();
+            let (Some(piece), Some(windows)) = (left.next(), query.windows()) else {
                 return Ok(false);
             };
             let (ticket, slot) =
                 (work.state_order.ticket(), query.rest.is_none().then(|| work.output.slot()));
-            drop(stamped);
+            drop(left);
             let write = || {
                 let rows = windows.finish(&closing, piece)?;
                 let Some(rest) = &query.rest else {

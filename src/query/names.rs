@@ -54,7 +54,7 @@ pub(super) async fn plan_hiding(
     let wanted: HashMap<&str, String> = aliases
         .iter()
         .filter_map(|alias| Some((names.spelling(&alias.value)?, alias.value.to_ascii_lowercase())))
-        .filter(|(ascii, typed)| ascii != typed)
+        .filter(|(written, typed)| written != typed)
         .collect();
     if wanted.is_empty() {
         return Ok(plan);

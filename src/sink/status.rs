@@ -88,9 +88,7 @@ impl FileSink {
         let snapshot = |identity, saved| Snapshot { identity, state: callers_state(&saved) };
         Ok(Saved {
             has_rows: entry.has_rows(),
-            committed: entry
-                .committed
-                .map(|committed_state| snapshot(committed_state.identity, committed)),
+            committed: entry.committed.map(|last| snapshot(last.identity, committed)),
             draft: entry.draft.map(|kept| snapshot(kept.committed_state.identity, draft)),
         })
     }
@@ -144,11 +142,10 @@ impl FileSink {
             Some(kept) => (Some(&kept.committed_state), draft),
             None => (entry.committed.as_ref(), committed),
         };
-        let shape = committed_state.and_then(|committed_state| committed_state.shape.as_ref());
+        let shape = committed_state.and_then(|last| last.shape.as_ref());
         let identity =
             committed_state.map(|b| &b.identity).into_iter().chain(shape.map(|s| &s.identity));
-        let table = committed_state
-            .map(|committed_state| TableDefinition::of_state(committed_state, &saved.values));
+        let table = committed_state.map(|last| TableDefinition::of_state(last, &saved.values));
         let pending: BTreeMap<&String, &StagedFile> =
             entry.files().map(|p| (&p.staged, p)).collect();
         let staged = place.staged_names().await?;

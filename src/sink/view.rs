@@ -14,7 +14,7 @@ impl FileSink {
         destination(self)?.view().await
     }
 
-    /// Whether both write the same place, however that is formatted.
+    /// Whether both write the same place, however its location is written.
     pub(crate) fn is_same_output(&self, other: &Self) -> bool {
         let location = |sink: &Self| {
             crate::store::canonical_url(sink.store().url(), &sink.options.store_options)

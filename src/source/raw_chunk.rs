@@ -181,7 +181,7 @@ impl InputColumns {
         Ok(self.table.len() > before)
     }
 
-    /// The chunk of a raw chunk, for an input that cannot wait for columns. While there are none, a job
+    /// Makes a chunk for an input that cannot wait for columns. While there are none, a job
     /// has nowhere to put even a bad row, so that is an error; blank records give no chunk.
     pub fn shaped_chunk(&mut self, raw_chunk: RawChunk) -> Result<Option<Box<dyn Chunk>>> {
         let chunk = self.chunk(raw_chunk, 0);

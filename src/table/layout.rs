@@ -65,7 +65,7 @@ pub(super) fn zone(stored: &TableDefinition, options: &SinkOptions) -> Tz {
 /// The schema with each name in the letter case that the output has for it.
 ///
 /// SQL lowers an unquoted `Amount`, and readers would take `amount` for another column.
-pub(super) fn spelt_as_stored(schema: &Schema, stored: &TableDefinition) -> SchemaRef {
+pub(super) fn named_as_stored(schema: &Schema, stored: &TableDefinition) -> SchemaRef {
     let stored = Schema::new(all_columns(stored).cloned().collect::<Vec<_>>());
     let rewrite = |field: &FieldRef| match column_index(&stored, field.name()) {
         Ok(index) => field.as_ref().clone().with_name(stored.field(index).name()),

@@ -141,7 +141,7 @@ impl SinkTable {
             if mode != Mode::Overwrite && matches!(stored.storage, Storage::Csv { .. }) {
                 declared = layout::in_stored_order(&declared, &stored);
             }
-            schema = layout::spelt_as_stored(&declared, &stored);
+            schema = layout::named_as_stored(&declared, &stored);
             if mode != Mode::Overwrite {
                 layout::adopt_encoding(&stored, sink.options_mut());
                 sink.check_fits(&schema, &stored)?;

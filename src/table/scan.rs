@@ -80,9 +80,9 @@ impl ScanRequest {
         is_live: impl Fn(&str) -> bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { sink, schema, projection, filters } = self;
-        let ascii = layout::spelt_as_stored(schema, &stored);
+        let renamed = layout::named_as_stored(schema, &stored);
         let is_key =
-            |index: &usize| stored.partition_columns.index_of(ascii.field(*index).name()).is_ok();
+            |index: &usize| stored.partition_columns.index_of(renamed.field(*index).name()).is_ok();
         let (keys, in_files): (Vec<usize>, Vec<usize>) =
             (0..schema.fields().len()).partition(is_key);
 
@@ -106,11 +106,11 @@ impl ScanRequest {
 
         // A scan has the files' columns first, and then the directories'.
         let in_files: Fields =
-            in_files.iter().map(|index| as_read(&ascii.fields()[*index], &stored)).collect();
+            in_files.iter().map(|index| as_read(&renamed.fields()[*index], &stored)).collect();
         let columns = TableSchemaBuilder::new(Schema::new(in_files).into())
-            .with_table_partition_cols(ascii.project(&keys)?.fields)
+            .with_table_partition_cols(renamed.project(&keys)?.fields)
             .build();
-        let place = |index: &usize| columns.table_schema().index_of(ascii.field(*index).name());
+        let place = |index: &usize| columns.table_schema().index_of(renamed.field(*index).name());
         let places = projection.iter().map(place).collect::<Result<Vec<_>, _>>()?;
         let stored = stored.layout(sink.store().url());
         let parts = Parts { sink, stored, columns, projection: places, groups };

@@ -100,7 +100,7 @@ fn holds_fields(cell: &str, own: u8) -> bool {
 }
 
 /// A delimiter as `--delimiter` takes it in a shell.
-fn ascii(delimiter: u8) -> String {
+fn shown(delimiter: u8) -> String {
     match delimiter {
         b'\t' => "tab".into(),
         1 => r"'\001'".into(),
@@ -131,7 +131,7 @@ pub(super) fn choose(bytes: &[u8], layout: &Layout, options: &InputOptions) -> R
         if other.delimiter == b',' {
             return Ok(unused);
         }
-        let (delimiter, unused) = (ascii(other.delimiter), ascii(unused));
+        let (delimiter, unused) = (shown(other.delimiter), shown(unused));
         return Err(Error::bad_input(format!(
             "the delimiter {delimiter} splits every line but the first"
         ))
@@ -152,7 +152,7 @@ pub(super) fn choose(bytes: &[u8], layout: &Layout, options: &InputOptions) -> R
         (true, false) => Ok(best.delimiter),
         (false, true) => Ok(rival.delimiter),
         _ => {
-            let (one, other) = (ascii(best.delimiter), ascii(rival.delimiter));
+            let (one, other) = (shown(best.delimiter), shown(rival.delimiter));
             Err(Error::bad_input(format!("both {one} and {other} could be its delimiter"))
                 .with_help(format!("give --delimiter {one} or --delimiter {other}")))
         }

@@ -1,4 +1,4 @@
-//! Joining staged files into one staged file. The staged files stay until an entry has swapped them for it.
+//! Merges several staged files into one. They stay until an entry has swapped them for it.
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -27,7 +27,7 @@ impl CommitLog {
             None => self.job.staging.create(&spill, first.content.clone(), |_| String::new()),
         };
         let mut merger = Merger { part, splitter: plan.and_then(|plan| plan.format.splitter()) };
-        let reads: Vec<_> = files.iter().map(|file| self.read_piece(file)).collect();
+        let reads: Vec<_> = files.iter().map(|file| self.read_staged(file)).collect();
         let mut contents = stream::iter(reads).buffered(READ_AHEAD).boxed();
         while let Some((bytes, rows)) = contents.try_next().await? {
             merger = spawn_blocking(move || merger.add(bytes, rows).map(|()| merger)).await??;
@@ -36,7 +36,7 @@ impl CommitLog {
             spawn_blocking(|| merger.seal()).await??.finish(self.job.staging.tries).await?;
         if merged.rows != files.iter().map(|file| file.rows).sum::<u64>() {
             return Err(Error::corrupt(format!(
-                "the pieces of {} lack some of their rows",
+                "the staged files of {} lack some of their rows",
                 first.target
             )));
         }
@@ -51,7 +51,7 @@ impl CommitLog {
         })
     }
 
-    async fn read_piece(&self, file: &StagedFile) -> Result<(Bytes, u64)> {
+    async fn read_staged(&self, file: &StagedFile) -> Result<(Bytes, u64)> {
         let (output, name) = (&self.job.place.output, self.job.place.staging(&file.staged));
         let bytes = crate::store::retry(self.job.staging.tries, || output.get(&name)).await?;
         let bytes = bytes.filter(|bytes| bytes.len() as u64 == file.bytes).ok_or_else(|| {
@@ -65,7 +65,7 @@ impl CommitLog {
 
 struct Merger {
     part: OpenPart,
-    /// For Parquet. Row staged files are only put end to end.
+    /// For Parquet. Files of a row format are only put end to end.
     splitter: Option<RowGroupSplitter>,
 }
 

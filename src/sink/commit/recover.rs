@@ -125,9 +125,8 @@ impl CommitLog {
         let skips_lost_files = options.accept_change || overwrite == Some(Mode::Overwrite);
         let publisher = destination.publisher(skips_lost_files).await?;
         let committed_state = entry.committed.as_ref();
-        let table = committed_state
-            .map(|committed_state| TableDefinition::of_state(committed_state, &committed.values));
-        let shape = committed_state.and_then(|committed_state| committed_state.shape.clone());
+        let table = committed_state.map(|last| TableDefinition::of_state(last, &committed.values));
+        let shape = committed_state.and_then(|last| last.shape.clone());
         let job = JobLog {
             sink: sink.clone(),
             staging: Staging::new(sink, place.clone(), entry.epoch),

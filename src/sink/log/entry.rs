@@ -211,7 +211,7 @@ impl Entry {
         let proposed = self.proposal.iter().flat_map(|proposal| &proposal.next.committed);
         let committed_states = self.committed.iter().chain(drafted).chain(proposed);
         committed_states
-            .flat_map(|committed_state| committed_state.state.values())
+            .flat_map(|last| last.state.values())
             .filter_map(|value| value.file())
             .collect()
     }
@@ -277,9 +277,7 @@ impl Loaded {
                     Some(Entry { owner: owner.clone(), epoch: *epoch, ..proposal.next.clone() });
             }
             let load = |committed_state: Option<&CommittedState>| {
-                let mut state = committed_state
-                    .map(|committed_state| committed_state.state.clone())
-                    .unwrap_or_default();
+                let mut state = committed_state.map(|last| last.state.clone()).unwrap_or_default();
                 state.retain(|key, _| wanted(key));
                 SavedState::load(store, state)
             };

@@ -53,7 +53,7 @@ impl TableDefinition {
         )
     }
 
-    /// What a job's binding records, if the job had columns yet.
+    /// What a job's committed state records, if the job had columns yet.
     pub(in crate::sink) fn of_state(
         committed_state: &CommittedState,
         state: &State,

@@ -68,7 +68,7 @@ pub(super) struct WriteBuffer {
     pub plan: Option<Arc<Plan>>,
     spill: Arc<Spill>,
     tickets: AtomicU64,
-    /// Each open turn holds this for reading.
+    /// Each open ticket holds this for reading.
     open_tickets: Arc<RwLock<()>>,
     intake: Mutex<Intake>,
     caught_up: Condvar,
@@ -205,7 +205,7 @@ impl WriteBuffer {
         (sealed, sealers.collect())
     }
 
-    /// Waits for the open turns, then closes every file and makes it durable.
+    /// Waits for the open tickets, then closes every file and makes it durable.
     pub async fn close(self: Arc<Self>) -> Result<Vec<StagedFile>> {
         drop(self.open_tickets.write().await);
         self.check()?;

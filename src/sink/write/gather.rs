@@ -213,13 +213,13 @@ pub(super) fn join(slices: &[(&GatherColumn, Range<usize>)]) -> Result<ArrayRef>
     match &first.values {
         &GatherValues::Fixed { width, .. } => {
             let mut out = MutableBuffer::new(rows * width);
-            let files = slices.iter().filter_map(|(column, rows)| match &column.values {
+            let slices = slices.iter().filter_map(|(column, rows)| match &column.values {
                 GatherValues::Fixed { bytes, .. } => {
                     Some(&bytes[rows.start * width..rows.end * width])
                 }
                 _ => None,
             });
-            warmed(&files.collect::<Vec<_>>()).for_each(|file| out.extend_from_slice(file));
+            warmed(&slices.collect::<Vec<_>>()).for_each(|slice| out.extend_from_slice(slice));
             fixed_array(first, out.into(), rows, nulls())
         }
         GatherValues::Bytes(_) => join_bytes(slices, rows, nulls()),
@@ -272,15 +272,15 @@ fn join_bytes(
     let texts: Vec<_> =
         texts.map(|(at, data)| &data[at[0] as usize..at[at.len() - 1] as usize]).collect();
     let mut text = Vec::with_capacity(ends[rows] as usize);
-    warmed(&texts).for_each(|file| text.extend_from_slice(file));
+    warmed(&texts).for_each(|slice| text.extend_from_slice(slice));
     Ok(Arc::new(BinaryArray::try_new(ends, text.into(), nulls)?))
 }
 
-/// The offsets of so many strings or lists in all, once their staged files lie end to end.
-fn join_offsets(files: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
+/// The offsets of so many strings or lists in all, once their staged slices lie end to end.
+fn join_offsets(slices: &[&[i32]], rows: usize) -> Result<OffsetBuffer<i32>> {
     let (mut ends, mut total) = (Vec::with_capacity(rows + 1), 0);
     ends.push(0);
-    for offsets in warmed(files) {
+    for offsets in warmed(slices) {
         let shift = (total as i32).wrapping_sub(offsets[0]);
         ends.extend(offsets[1..].iter().map(|end| end.wrapping_add(shift)));
         total += (offsets[offsets.len() - 1] - offsets[0]) as usize;
@@ -304,16 +304,16 @@ fn join_nulls(slices: &[(&GatherColumn, Range<usize>)], rows: usize) -> Option<N
     Some(all.finish().into())
 }
 
-/// The staged files in turn, fetched from memory several at once.
+/// The slices in turn, fetched from memory several at once.
 ///
 /// They have waited too long to be in the cache, and are too short for the processor to read ahead.
-fn warmed<'a, T: Copy>(files: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
-    files.chunks(16).flat_map(|files| {
-        for file in files {
-            let lines = file.iter().step_by(64 / size_of::<T>()).take(16);
+fn warmed<'a, T: Copy>(slices: &'a [&'a [T]]) -> impl Iterator<Item = &'a [T]> {
+    slices.chunks(16).flat_map(|slices| {
+        for slice in slices {
+            let lines = slice.iter().step_by(64 / size_of::<T>()).take(16);
             lines.for_each(|first| _ = std::hint::black_box(*first));
         }
-        files.iter().copied()
+        slices.iter().copied()
     })
 }
 

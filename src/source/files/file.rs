@@ -71,9 +71,9 @@ pub(super) enum Location {
 
 #[derive(Debug, Clone)]
 pub(super) struct FoundFile {
-    /// As the user formatted it.
+    /// As the user wrote it.
     pub name: Arc<str>,
-    /// The same however it is formatted.
+    /// The same however it is written.
     pub key: String,
     pub stamp: Stamp,
     pub location: Location,
@@ -97,14 +97,14 @@ impl FoundFile {
         Some(Self { name: key.as_str().into(), key, stamp, location, is_named: false, depth: 0 })
     }
 
-    /// An object of the store that the user formatted as `ascii`, and whose one name is `canonical`.
+    /// An object of the store that the user wrote as `given`, and whose one name is `canonical`.
     pub fn in_store(
         store: &Arc<dyn ObjectStore>,
-        ascii: &str,
+        given: &str,
         canonical: &str,
         object: ObjectMeta,
     ) -> Self {
-        let [name, key] = [ascii, canonical].map(|store| format!("{store}/{}", object.location));
+        let [name, key] = [given, canonical].map(|store| format!("{store}/{}", object.location));
         let stamp = Stamp {
             size: object.size,
             // Listings and single answers give the time with different precision.

@@ -59,8 +59,8 @@ enum FileFilter {
 /// A folder on a disk that may hold input.
 #[derive(Clone)]
 pub(super) struct Folder {
-    /// As the user formatted it.
-    ascii: PathBuf,
+    /// As the user wrote it.
+    given: PathBuf,
     pub canonical: PathBuf,
     /// From the root, with a last `/` unless it is empty.
     relative: String,
@@ -206,15 +206,15 @@ impl Lister {
         let Ok(canonical) = Path::new(".").join(root).canonicalize() else { return Ok(Vec::new()) };
         let (mut found, mut seen) = (Vec::new(), HashSet::from([canonical.clone()]));
         let mut checked = HashSet::new();
-        let (ascii, relative, choice) = (root.into(), String::new(), choice.into());
-        let mut folders = vec![Folder { ascii, canonical, relative, choice, outputs }];
+        let (given, relative, choice) = (root.into(), String::new(), choice.into());
+        let mut folders = vec![Folder { given, canonical, relative, choice, outputs }];
         while let Some(folder) = folders.pop().filter(|_| !text.is_empty()) {
             visit(&folder);
             if let FileFilter::Only(name) = &*folder.choice {
                 found.extend(self.file_in(&folder, name)?);
                 continue;
             }
-            let failed = |e| Error::bad_input(format!("{}: {e}", folder.ascii.display()));
+            let failed = |e| Error::bad_input(format!("{}: {e}", folder.given.display()));
             let entries = match std::fs::read_dir(&folder.canonical) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 entries => entries.map_err(failed)?,
@@ -233,8 +233,8 @@ impl Lister {
                     && !folder.outputs.contains(&canonical)
                     && seen.insert(canonical.clone())
                 {
-                    let (ascii, relative) = (folder.ascii.join(name), relative + "/");
-                    folders.push(Folder { ascii, canonical, relative, ..folder.clone() });
+                    let (given, relative) = (folder.given.join(name), relative + "/");
+                    folders.push(Folder { given, canonical, relative, ..folder.clone() });
                 }
             }
             if found.len() > before {
@@ -249,8 +249,8 @@ impl Lister {
         if !folder.choice.takes(&format!("{}{}", folder.relative, name.to_string_lossy()), false) {
             return Ok(None);
         }
-        let (mut path, ascii) = (folder.canonical.join(name), folder.ascii.join(name));
-        let name = ascii.to_string_lossy();
+        let (mut path, given) = (folder.canonical.join(name), folder.given.join(name));
+        let name = given.to_string_lossy();
         let metadata = std::fs::symlink_metadata(&path).and_then(|metadata| {
             if !metadata.is_symlink() {
                 return Ok(metadata);

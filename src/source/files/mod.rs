@@ -89,7 +89,7 @@ impl FileSource {
         Self { lister, shared: shared.into(), settles_types: false, open: None }
     }
 
-    /// Reads only the files whose path passes. A path starts as its input was formatted.
+    /// Reads only the files whose path passes. A path starts as its input was written.
     #[must_use]
     pub fn with_filter(mut self, filter: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         self.lister.filters.push(Box::new(filter));
@@ -324,7 +324,7 @@ impl Source for FileSource {
                 && open.columns.admit(raw_chunk)?
             {
                 if raw_chunk.is_too_much(open.columns.shape()) {
-                    // It was cut for a far narrower table. The file offsets does not have it yet.
+                    // It was cut for a far narrower table. The offsets do not have it yet.
                     let files = open.list(&self.lister)?;
                     open.bytes_total = open.bytes_read;
                     open.enqueue(files, &self.lister, &self.shared)?;

@@ -26,7 +26,7 @@ pub(super) struct FileOffset {
     pub id: u64,
     /// Where it was last seen. Empty once another file has that name.
     pub path: String,
-    /// How it was formatted then, which format 1 did not keep.
+    /// How its name was written then, which format 1 did not keep.
     pub name: String,
     pub stamp: Stamp,
     pub length: u64,
@@ -47,7 +47,7 @@ pub(super) struct FileOffset {
     /// Whether a rotation took it to a name that is no input.
     #[serde(skip_serializing_if = "is_false")]
     pub rotated: bool,
-    /// Its index in the file offsets's layouts.
+    /// Its index in `FileOffsets::layouts`.
     pub layout: Option<usize>,
 }
 

@@ -62,7 +62,7 @@ fn blank_entry(offsets: &mut FileOffsets, file: &FoundFile) -> FileOffset {
     seen_as(FileOffset { id, ..FileOffset::default() }, file)
 }
 
-/// Makes the file offsets forget these files, under whatever names it knows them.
+/// Forgets these files, under all the names that they are known by.
 pub(super) fn forget(
     files: Vec<FoundFile>,
     offsets: &mut FileOffsets,

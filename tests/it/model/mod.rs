@@ -184,8 +184,8 @@ impl World {
             // A log that was copied and emptied looks rewritten once that copy is gone.
             || (says("app.log has been rewritten") && self.inbox.has_lost_a_log())
             || says("`on_equal_file`")
-            // The header of a single file cannot gain a column.
-            || (says("\"x\"") && self.output.file().is_some())
+            // A single file keeps the columns and the types that it began with.
+            || (says("the columns have changed") && self.output.file().is_some())
             || (error.kind() == ErrorKind::Conflict && (is_contested || !self.is_settled));
         assert!(is_explained, "{}", self.describe());
     }

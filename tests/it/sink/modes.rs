@@ -48,7 +48,7 @@ async fn other_peoples_files_need_a_mode_and_are_never_deleted_unasked() {
     assert_says(run(sink(&out, &[BY_K]), keyed(0..1)).await, &["already has rows"]);
     for mode in ["overwrite", "overwrite-partitions"] {
         let refused = run(sink(&out, &[BY_K, ("mode", mode)]), keyed(0..2)).await;
-        assert_says(refused, &["k=b/part-00000-c000.parquet", "--delete-other-files"]);
+        assert_says(refused, &["k=b/part-00000-c000.parquet", "`delete_other_files`"]);
         assert_eq!(parts(&out).len(), 1);
     }
     run(sink(&out, &[BY_K, ("mode", "overwrite-partitions")]), keyed(0..1)).await.unwrap();
@@ -127,7 +127,7 @@ async fn another_identity_shows_the_difference_but_added_columns_are_none() {
     );
     assert_says(run(sink(&out, &[("format", "csv")]), keyed(0..1)).await, &["format is Parquet"]);
     let floats = batch(vec![("id", Arc::new(Float64Array::from(vec![1.5])))]);
-    assert_says(write(&sink(&out, &[]), floats).await, &["would not fit", "Int64", "Float64"]);
+    assert_says(write(&sink(&out, &[]), floats).await, &["would not fit", "BIGINT", "DOUBLE"]);
     // Spark would not see the parts that are in no partition.
     let accepted = run(sink(&out, &[BY_K, ("accept-change", "true")]), keyed(4..5)).await;
     assert_says(accepted, &["partitioned by", "`mode` overwrite"]);

@@ -92,8 +92,8 @@ async fn columns_that_readers_would_confuse_are_refused() {
     assert_says(refused(&[("partition-by", "id,k")], "k").await, &["no column is left"]);
     assert_says(refused(&[("partition-by", "_k")], "_k").await, &["would skip"]);
     assert_says(refused(&[("partition-by", "j")], "k").await, &["no column \"j\"", "\"k\""]);
-    assert_says(refused(&[("roll-idle", "1s")], "k").await, &["--checkpoint-interval"]);
-    assert_says(refused(&[("prefix", "_x")], "k").await, &["--prefix"]);
+    assert_says(refused(&[("roll-idle", "1s")], "k").await, &["`checkpoint_interval`"]);
+    assert_says(refused(&[("prefix", "_x")], "k").await, &["`prefix`"]);
 }
 
 #[derive(Debug)]

@@ -83,7 +83,7 @@ async fn a_new_type_is_given_to_the_earlier_parts_under_their_own_names() {
         drop(session);
         let earlier = parts(&out);
 
-        assert_says(write(&sink(&out, compat), price(2.5)).await, &["BIGINT", "--accept-change"]);
+        assert_says(write(&sink(&out, compat), price(2.5)).await, &["BIGINT", "`accept_change`"]);
         // Without `compat` the timestamps change their encoding too.
         let session = sink(&out, &[ACCEPT]).open(price(0.0).schema()).await.unwrap();
         session.write(price(2.5)).await.unwrap();
