@@ -141,7 +141,7 @@ impl Cluster {
             false => rows.schema(),
         };
         let mut opening = Opening::default();
-opening.identity = identity;
+        opening.identity = identity;
         let mut committer = output.sink.committer(schema, opening).await?;
         committer.recover(Vec::new()).await?;
         if committer.last_checkpoint_id().is_some() {

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::SessionState;
 use datafusion::functions::expr_fn::date_trunc;
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
-use datafusion::prelude::{Expr, cast, ident, lit};
+use datafusion::prelude::{Expr, ident, lit};
 use partwise::partition::{TIME_COLUMN, TimeBuckets};
 use partwise::sink::{FileSink, SinkOptions};
 use partwise::store::Store;

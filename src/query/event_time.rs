@@ -12,7 +12,6 @@ use crate::{Error, Result, sql_type};
 
 /// The timestamp that a column's name or a SQL expression stands for. Only a name can be planned
 /// without a `state`.
-/// Reads a column's name or an SQL expression as a timestamp in microseconds.
 pub fn event_time(text: &str, schema: &DFSchema, state: Option<&SessionState>) -> Result<Expr> {
     let expr = match column_index(schema.as_arrow(), text) {
         Ok(index) => Expr::from(schema.qualified_field(index)),

@@ -250,7 +250,7 @@ fn what_a_cluster_cannot_do_is_refused_with_a_reason() {
         (&["--sql", running], 2, "needs an ORDER BY"),
         (&["--sql", "DROP TABLE input"], 2, "not supported"),
         (&["--partition-by", "nation"], 2, "there is no column \"nation\""),
-        (&["--partition-by-time", "day", "--event-time", "k"], 2, "not a timestamp"),
+        (&["--partition-by-time", "day", "--event-time", "n"], 2, "not a time"),
         (&["--restart-attempts", "0"], 1, "check the scheduler"),
     ] {
         let said = cluster.run("out", flags).exits(code);
