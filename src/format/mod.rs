@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub(crate) use self::options::format_setters;
 pub use self::options::{Compat, Compression, CsvOutput, FileFormat, FormatOptions, TimestampUnit};
 use self::parquet::{Parquet, ParquetWriter, RowGroup};
-pub(crate) use self::parquet::{ParquetPart, RowGroupSplitter};
+pub(crate) use self::parquet::{ParquetPart, RowGroupSplitter, stored_fields};
 #[cfg(feature = "datafusion")]
 pub(crate) use self::row::PlainRows;
 use self::row::RowFormat;

@@ -14,7 +14,9 @@ use chrono_tz::Tz;
 pub use self::hive::{NULL_VALUE, escape, unescape};
 pub use self::time::TimeBuckets;
 use self::time::TimePartitioner;
-pub(crate) use self::value::parse_value;
+#[cfg(feature = "delta")]
+pub(crate) use self::value::directory_name;
+pub(crate) use self::value::{directory_values, levels, parse_value};
 use crate::clock::Micros;
 use crate::dictionary::{Codes, Dictionary};
 use crate::options::column_index;
@@ -124,6 +126,26 @@ impl Router {
     /// The names of the input's columns that become directories.
     pub fn value_columns(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(|(_, field)| field.name().as_str())
+    }
+
+    /// Refuses directories from which a table's log could not take each column's value.
+    pub fn check_typed_values(&self) -> Result<()> {
+        if self.time.as_ref().is_some_and(|time| !time.names_every_level()) {
+            return Err(Error::bad_config(
+                "in a table, each level of --partition-by-time needs a column's name",
+            )
+            .with_help("give day, hour, or a pattern such as 'dt=%Y-%m-%d/hour=%H'"));
+        }
+        let is_instant = |(_, field): &(usize, FieldRef)| {
+            matches!(field.data_type(), DataType::Timestamp(_, Some(_)))
+        };
+        if self.zone != Tz::UTC && self.columns.iter().any(is_instant) {
+            return Err(Error::bad_config(
+                "a table that is partitioned by a timestamp needs --time-zone UTC",
+            )
+            .with_help("leave --time-zone out, or partition by a date"));
+        }
+        Ok(())
     }
 
     /// The columns that readers take from the directories, outermost first.

@@ -104,6 +104,11 @@ impl TimePartitioner {
         self.levels.iter().filter_map(|(column, _)| column.as_deref())
     }
 
+    /// Whether each level of directories is a Hive column.
+    pub fn names_every_level(&self) -> bool {
+        self.levels.iter().all(|(column, _)| column.is_some())
+    }
+
     fn name(&self, time: Micros) -> Result<String> {
         let local = DateTime::from_timestamp_micros(time).ok_or_else(out_of_range)?;
         let local = local.with_timezone(&self.zone);

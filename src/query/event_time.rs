@@ -2,9 +2,13 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
+use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::names;
 use crate::options::column_index;
@@ -17,20 +21,15 @@ pub fn event_time(text: &str, schema: &DFSchema, state: Option<&SessionState>) -
         Ok(index) => Expr::from(schema.qualified_field(index)),
         Err(no_column) => {
             let Some(state) = state else { return Err(no_column.context("--event-time")) };
-            let parsed =
-                state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect);
-            let mut parsed = match parsed {
-                Ok(parsed)
-                    if !matches!(parsed.expr, ast::Expr::Identifier(_))
-                        && parsed.alias.is_none() =>
-                {
-                    parsed
-                }
-                _ => return Err(no_column.context("--event-time")),
-            };
-            names::rewrite(&mut parsed.expr, schema.fields());
-            let expr = state.create_logical_expr_from_sql_expr(parsed, schema);
-            expr.map_err(|error| Error::from(error).context("--event-time"))?
+            if text.chars().all(|c| c.is_alphanumeric() || c == '_') {
+                return Err(no_column.context("--event-time"));
+            }
+            expression(text, schema, state)
+                .map_err(|error| match error.cause() {
+                    Some(DataFusionError::SQL(..)) => no_column,
+                    _ => error,
+                })
+                .map_err(|error| error.context("--event-time"))?
         }
     };
     let micros = time_type(&expr.get_type(schema)?, text)?;
@@ -46,4 +45,15 @@ pub(super) fn time_type(given: &DataType, text: &str) -> Result<DataType> {
             "say what the number counts: to_timestamp_seconds({text}) or to_timestamp_millis({text})"
         ))),
     }
+}
+
+/// A SQL expression over some columns, whose names match in any letter case.
+pub(crate) fn expression(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    let mut parser =
+        Parser::new(&GenericDialect).try_with_sql(text).map_err(DataFusionError::from)?;
+    let mut expr = parser.parse_expr().map_err(DataFusionError::from)?;
+    // Were the rest ignored, a slip such as `a = 1 b = 2` would choose more than was meant.
+    parser.expect_token(&Token::EOF).map_err(DataFusionError::from)?;
+    names::rewrite(&mut expr, schema.fields());
+    Ok(state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, schema)?)
 }

@@ -33,6 +33,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit, Timestamp
 use datafusion::physical_expr::PhysicalExprRef;
 
 pub use self::event_time::event_time;
+pub(crate) use self::event_time::expression;
 pub(crate) use self::names::plan_statement;
 pub(crate) use self::plan::{Request, Setup};
 pub(crate) use self::rest::Rest;

@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 use parquet::file::properties::WriterProperties;
 
 use super::options::sink_setters;
-use super::{FileSink, Mode, SinkOptions};
+use super::{FileSink, Mode, SinkOptions, TableFormat};
 use crate::Result;
 use crate::format::{
     Compat, Compression, CsvOutput, FileFormat, FormatOptions, TimestampUnit, format_setters,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::{SortOptions, sort_limit};
 use arrow::datatypes::Schema;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -11,9 +11,9 @@ use parquet::file::metadata::ParquetMetaDataReader;
 
 use super::log::table::TableDefinition;
 use super::staged::{Content, StagedFile};
-use crate::partition::{parse_value, unescape};
+use crate::Result;
+use crate::partition::directory_values;
 use crate::store::{Store, split};
-use crate::{Error, Result};
 
 /// A file that a commit has made visible, or the rows that it has appended to one.
 #[derive(Debug, Clone)]
@@ -66,24 +66,11 @@ impl DataFile {
         let table = self.table.as_deref();
         let keys =
             table.map_or_else(|| Schema::empty().into(), |table| table.partition_columns.clone());
-        let zone =
-            table.and_then(|table| table.zone.as_ref()?.parse().ok()).unwrap_or(chrono_tz::UTC);
-        let levels = Vec::from_iter(
-            split(&self.path).0.split('/').filter_map(|level| level.split_once('=')),
-        );
-        let values = keys.fields().iter().map(|key| {
-            let level =
-                levels.iter().find(|(name, _)| unescape(name).eq_ignore_ascii_case(key.name()));
-            let (_, text) = level.ok_or_else(|| {
-                Error::corrupt(format!("{} has no directory for {:?}", self.path, key.name()))
-            })?;
-            let is_instant =
-                matches!(key.data_type(), arrow::datatypes::DataType::Timestamp(_, Some(_)));
-            parse_value(text, key.data_type(), is_instant.then_some(zone))
-        });
-        let (values, one_row) =
-            (values.collect::<Result<_>>()?, RecordBatchOptions::new().with_row_count(Some(1)));
-        Ok(RecordBatch::try_new_with_options(crate::fit::nullable(&keys), values, &one_row)?)
+        directory_values(
+            split(&self.path).0,
+            &keys,
+            table.map_or(chrono_tz::UTC, TableDefinition::directory_zone),
+        )
     }
 
     /// The statistics of each column that is not nested. Formats other than Parquet have none.
@@ -93,15 +80,36 @@ impl DataFile {
         if !self.is_parquet {
             return Ok(Vec::new());
         }
-        let last = |count: u64| {
-            self.store.get_range(&self.path, self.bytes.saturating_sub(count)..self.bytes)
-        };
-        let length = last(8).await?.first_chunk().map_or(0, |length| u32::from_le_bytes(*length));
-        let footer =
-            ParquetMetaDataReader::new().parse_and_finish(&last(u64::from(length) + 8).await?)?;
-        let footer = ArrowReaderMetadata::try_new(footer.into(), ArrowReaderOptions::new())?;
-        let flat = footer.schema().fields().iter().filter(|field| !field.data_type().is_nested());
-        flat.map(|field| column_statistics(&footer, field.name())).collect()
+        Footer::read(&self.store, &self.path, self.bytes).await?.statistics()
+    }
+}
+
+/// The footer of a Parquet file that partwise wrote.
+pub(super) struct Footer(ArrowReaderMetadata);
+
+impl Footer {
+    /// Most footers fit, so that one request is enough.
+    const GUESS: u64 = 16 << 10;
+
+    pub async fn read(store: &Store, name: &str, bytes: u64) -> Result<Self> {
+        let last = |count: u64| store.get_range(name, bytes.saturating_sub(count)..bytes);
+        let mut tail = last(Self::GUESS).await?;
+        let length = tail.last_chunk::<8>().and_then(|end| end.first_chunk());
+        let length = u64::from(length.map_or(0, |length| u32::from_le_bytes(*length))) + 8;
+        if length > tail.len() as u64 {
+            tail = last(length).await?;
+        }
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&tail)?;
+        Ok(Self(ArrowReaderMetadata::try_new(footer.into(), ArrowReaderOptions::new())?))
+    }
+
+    pub fn schema(&self) -> &Schema {
+        self.0.schema()
+    }
+
+    pub fn statistics(&self) -> Result<Vec<ColumnStatistics>> {
+        let flat = self.schema().fields().iter().filter(|field| !field.data_type().is_nested());
+        flat.map(|field| column_statistics(&self.0, field.name())).collect()
     }
 }
 

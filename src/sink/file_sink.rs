@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use arrow::datatypes::Fields;
 use parking_lot::Mutex;
 
 use super::place::JobPaths;
 use super::policy::ByTime;
 use super::snapshot::FileSnapshot;
-use super::{Mode, PartitionCommitPolicy, RollingPolicy, SinkOptions};
+use super::{Mode, PartitionCommitPolicy, RollingPolicy, SinkOptions, TableFormat};
 use crate::catalog::Metastore;
 use crate::clock::{Clock, SystemClock};
-use crate::format::{BulkFormat, Compression, CustomFormat, FileFormat, FormatOptions, RowEncoder};
+use crate::format::{
+    BulkFormat, Compression, CustomFormat, FileFormat, FormatOptions, RowEncoder, TimestampUnit,
+};
 use crate::partition::{Partitioner, TimeBuckets};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -44,6 +47,8 @@ pub struct FileSink {
     pub(super) options: SinkOptions,
     /// The column that gives each row's time.
     pub(crate) event_time: Option<String>,
+    /// The columns of a table whose types win over the job's.
+    pub(super) adopted: Option<Fields>,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) partitioner: Option<Arc<dyn Partitioner>>,
     pub(super) custom_format: Option<CustomFormat>,
@@ -78,6 +83,7 @@ impl FileSink {
             options,
             clock: Arc::new(SystemClock),
             event_time: None,
+            adopted: None,
             partitioner: None,
             custom_format: None,
             rolling: None,
@@ -172,7 +178,43 @@ impl FileSink {
                 "--success-file and --metastore need an output directory",
             ));
         }
+        if options.table_format == Some(TableFormat::Delta) {
+            self.check_table_options()?;
+        }
         Ok(())
+    }
+
+    /// Refuses what a table with a log of its own cannot hold.
+    fn check_table_options(&self) -> Result<()> {
+        let (options, format) = (&self.options, &self.options.format);
+        let other_unit = format.timestamp_unit.is_some_and(|unit| unit != TimestampUnit::Us);
+        let refused = [
+            (self.is_single_file(), "a file as the output", "give a directory"),
+            (
+                self.is_row_format() || self.custom_format.is_some(),
+                "a --format other than parquet",
+                "leave it out",
+            ),
+            (self.partitioner.is_some(), "a partitioner of your own", "use --partition-by"),
+            (format.compat.is_some(), "--compat", "leave it out"),
+            (other_unit, "a --timestamp-unit other than us", "leave it out"),
+            (
+                options.success_file,
+                "--success-file",
+                "leave it out: readers see only whole commits",
+            ),
+            (
+                options.metastore.is_some(),
+                "--metastore",
+                "register the table's location once, with USING DELTA",
+            ),
+        ];
+        match refused.into_iter().find(|(is_given, ..)| *is_given) {
+            Some((_, what, help)) => {
+                Err(Error::bad_config(format!("a Delta table cannot have {what}")).with_help(help))
+            }
+            None => Ok(()),
+        }
     }
 
     /// A single file's name, and the format options that its suffix stands for.

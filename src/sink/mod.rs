@@ -8,6 +8,7 @@
 //! - [`FileSink::committer`] and [`FileSink::writer`] are the two phases, for an engine that has
 //!   checkpoints of its own.
 
+mod adopt;
 mod builder;
 mod checkpoint;
 mod commit;
@@ -15,10 +16,12 @@ mod data_file;
 mod file_sink;
 mod ingest;
 mod log;
+mod maintain;
 mod options;
 mod place;
 mod policy;
 mod publish;
+mod recode;
 mod session;
 mod snapshot;
 mod staged;
@@ -35,7 +38,8 @@ pub use self::file_sink::{FileSink, SinkStats};
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::log::entry::read_entry;
 pub use self::log::entry::{Phase, Summary};
-pub use self::options::{Mode, SinkOptions};
+pub use self::maintain::{Maintained, Maintenance};
+pub use self::options::{Mode, SinkOptions, TableFormat};
 pub use self::policy::{PartInfo, PartitionCommitPolicy, PartitionInfo, RollingPolicy};
 pub use self::session::Session;
 pub use self::status::{JobStatus, Saved, Snapshot};
@@ -45,6 +49,7 @@ pub use self::write::{Barrier, Routed, WriteTicket, Writer};
 pub(crate) use self::{
     ingest::{Cadence, Ingest},
     log::table::TableDefinition,
+    publish::TableFile,
     snapshot::{FileSnapshot, lost_race},
     staged::is_part_name,
 };

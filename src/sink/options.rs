@@ -26,6 +26,16 @@ choices! {
     }
 }
 
+choices! {
+    /// How finished parts become a table that readers see.
+    pub enum TableFormat {
+        /// Plain directories, which readers list
+        Hive = "hive",
+        /// A Delta Lake table, whose log shows each commit at once
+        Delta = "delta",
+    }
+}
+
 options! {
     /// How a [`FileSink`](super::FileSink) lays out, rolls and commits its parts.
     ///
@@ -47,6 +57,9 @@ options! {
 
         /// What to do about rows that the output already has [default: never delete or write twice]
         mode: Option<Mode> = optional(choice("MODE")),
+
+        /// How parts are published [default: what the output already is, else hive]
+        table_format: Option<TableFormat> = optional(choice("FORMAT")),
 
         /// The time zone of windows and time partitions, such as Europe/Berlin
         time_zone: Tz = with_default(ValueParser::new("ZONE", zone), "UTC").under("Parts"),

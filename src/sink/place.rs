@@ -81,6 +81,12 @@ impl JobPaths {
         self.own(&join("rejected", name))
     }
 
+    /// Whether a name within `output` is in some job's own folder, and so no part of the table.
+    #[cfg(feature = "delta")]
+    pub fn is_private(&self, name: &str) -> bool {
+        name.strip_prefix(&self.jobs).is_some_and(|rest| rest.starts_with('/'))
+    }
+
     pub async fn staged_names(&self) -> Result<BTreeSet<String>> {
         Ok(self.output.list(&self.staging("")).await?.0.into_iter().collect())
     }

@@ -14,6 +14,6 @@ pub(crate) struct FileSnapshot {
 }
 
 pub(crate) fn lost_race(output: &dyn std::fmt::Display) -> Error {
-    Error::conflict(format!("another job changed {output} while this one was overwriting it"))
-        .with_help("this overwrite has changed nothing; run it again to replace what is there now")
+    Error::conflict(format!("another job changed {output} while this one was replacing its files"))
+        .with_help("this commit has changed nothing; run it again, on what is there now")
 }

@@ -83,7 +83,7 @@ impl FileSink {
     pub async fn saved(&self) -> Result<Saved> {
         self.check()?;
         let Loaded { entry, committed, draft, .. } =
-            Loaded::read(&self.place()?, 0, &*destination(self)?).await?;
+            Loaded::read(&self.place()?, 0, &*destination(self).await?).await?;
         let entry = entry.unwrap_or_default();
         let snapshot = |identity, saved| Snapshot { identity, state: callers_state(&saved) };
         Ok(Saved {
@@ -99,7 +99,7 @@ impl FileSink {
         match self.options.mode {
             None | Some(Mode::Append) => Ok(Vec::new()),
             Some(mode) => {
-                let (place, destination) = (self.place()?, destination(self)?);
+                let (place, destination) = (self.place()?, destination(self).await?);
                 let entry =
                     Loaded::read_columns(&place, &*destination).await?.entry.unwrap_or_default();
                 destination.check_replaceable(&entry).await?;
@@ -115,7 +115,7 @@ impl FileSink {
     }
 
     pub(crate) async fn table(&self) -> Result<Option<TableDefinition>> {
-        Ok(destination(self)?.view().await?.table)
+        Ok(destination(self).await?.view().await?.table)
     }
 
     /// What this sink stores for batches of `schema`, or why it cannot.
@@ -136,7 +136,7 @@ impl FileSink {
 
     async fn job_status(&self, place: &JobPaths) -> Result<Option<JobStatus>> {
         let Loaded { log, entry, committed, draft } =
-            Loaded::read(place, 0, &*destination(self)?).await?;
+            Loaded::read(place, 0, &*destination(self).await?).await?;
         let Some(entry) = entry else { return Ok(None) };
         let (committed_state, saved) = match &entry.draft {
             Some(kept) => (Some(&kept.committed_state), draft),

@@ -80,9 +80,9 @@ impl Store {
         Err(Error::bad_input(format!("in {self}, the part {start:?}... {problem}")).with_help(help))
     }
 
-    /// Renames a file of `size` bytes. The source goes only once the copy is seen to be there,
+    /// Copies a file of `size` bytes, or returns false if there is none. It waits to see the copy,
     /// because S3 can answer a failed copy with 200, and Azure one that it has only begun with 202.
-    pub(super) async fn copy_and_delete(
+    pub(super) async fn checked_copy(
         &self,
         cloud: Cloud,
         from: &str,
@@ -103,7 +103,7 @@ impl Store {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));
         }
-        self.delete([from.to_owned()]).await.map(|()| true)
+        Ok(true)
     }
 
     async fn is_copy(&self, from: &str, to: &str, size: u64) -> Result<bool> {

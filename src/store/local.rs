@@ -59,9 +59,23 @@ pub(super) async fn sync(path: PathBuf) -> Result<()> {
 
 /// Returns false if there is no such file. Nothing is synced, so that many renames can share a sync.
 pub(super) async fn rename(from: PathBuf, to: PathBuf) -> Result<bool> {
+    give_name(from, to, |from, to| fs::rename(from, to)).await
+}
+
+/// As [`rename`], but the file keeps its first name too.
+#[cfg(feature = "delta")]
+pub(super) async fn link(from: PathBuf, to: PathBuf) -> Result<bool> {
+    give_name(from, to, |from, to| fs::hard_link(from, to)).await
+}
+
+async fn give_name(
+    from: PathBuf,
+    to: PathBuf,
+    give: fn(&Path, &Path) -> io::Result<()>,
+) -> Result<bool> {
     blocking(move || {
         // An overwrite removes a directory that it has emptied, at any moment.
-        while found(fs::rename(&from, &to))?.is_none() {
+        while found(give(&from, &to))?.is_none() {
             if !from.try_exists()? {
                 return Ok(false);
             }
@@ -192,4 +206,19 @@ impl Store {
         });
         written.await.map_err(|error| self.failed("write", to, error))
     }
+}
+
+pub(super) async fn list_details(root: PathBuf) -> Result<Vec<(String, u64, i64)>> {
+    let names = list_all(root.clone()).await?;
+    blocking(move || {
+        let mut files = Vec::new();
+        for name in names {
+            if let Some(file) = found(fs::metadata(root.join(&name)))? {
+                let modified = chrono::DateTime::<chrono::Utc>::from(file.modified()?);
+                files.push((name, file.len(), modified.timestamp_millis()));
+            }
+        }
+        Ok(files)
+    })
+    .await
 }

@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// `Path::join` would escape the `%` of a Hive name a second time.
-    fn path(&self, name: &str) -> Result<Path> {
+    pub(crate) fn path(&self, name: &str) -> Result<Path> {
         Path::parse(join(self.root.as_ref(), name))
             .map_err(|error| Error::bad_config(format!("{name:?} cannot be a file name: {error}")))
     }
@@ -224,10 +224,47 @@ impl Store {
             return renamed.map_err(|error| self.failed("publish", to, error));
         }
         if let Some(cloud) = self.cloud {
-            return self.copy_and_delete(cloud, from, to, size).await;
+            let is_copied = self.checked_copy(cloud, from, to, size).await?;
+            return self.delete(is_copied.then(|| from.to_owned())).await.map(|()| is_copied);
         }
         let renamed = self.objects.rename(&self.path(from)?, &self.path(to)?).await;
         Ok(self.found("publish", to, renamed)?.is_some())
+    }
+
+    /// Gives a file of `size` bytes a second name. On a disk that is a link.
+    #[cfg(feature = "delta")]
+    pub(crate) async fn copy(&self, from: &str, to: &str, size: u64) -> Result<()> {
+        let is_copied = match (&self.local, self.cloud) {
+            (Some(root), _) => local::link(root.join(from), root.join(to))
+                .await
+                .map_err(|e| self.failed("publish", to, e))?,
+            (None, Some(cloud)) => self.checked_copy(cloud, from, to, size).await?,
+            (None, None) => self
+                .found("publish", to, self.objects.copy(&self.path(from)?, &self.path(to)?).await)?
+                .is_some(),
+        };
+        if is_copied {
+            Ok(())
+        } else {
+            Err(self.failed("find", from, Error::unavailable("it was deleted")))
+        }
+    }
+
+    /// When a file was written, if it exists.
+    #[cfg(feature = "delta")]
+    pub(crate) async fn modified_millis(&self, name: &str) -> Result<Option<i64>> {
+        let meta = self.objects.head(&self.path(name)?).await;
+        self.found("read", name, meta.map(|meta| meta.last_modified.timestamp_millis()))
+    }
+
+    /// Whether there is any file under a directory. Of a long listing it reads only the start.
+    pub(crate) async fn has_files(&self, directory: &str) -> Result<bool> {
+        if self.local.as_ref().is_some_and(|root| !root.join(directory).is_dir()) {
+            return Ok(false);
+        }
+        let listed = self.objects.list(Some(&self.path(directory)?));
+        let first = listed.try_filter(|meta| std::future::ready(meta.size > 0)).try_next().await;
+        Ok(self.found("list", directory, first)?.flatten().is_some())
     }
 
     /// Opens a file if it exists. One in a remote store is first copied to a temporary file.
@@ -293,21 +330,35 @@ impl Store {
 
     /// The names of all files at any depth, in order.
     pub(crate) async fn list_all(&self) -> Result<Vec<String>> {
-        let listed = match self.local.clone() {
-            Some(root) => local::list_all(root).await,
+        let Some(root) = self.local.clone() else {
+            return Ok(self.list_details().await?.into_iter().map(|(name, ..)| name).collect());
+        };
+        let mut names =
+            local::list_all(root).await.map_err(|error| self.failed("list", "", error))?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The same, each with its size and the time in milliseconds at which it was written.
+    pub(crate) async fn list_details(&self) -> Result<Vec<(String, u64, i64)>> {
+        let mut files = match self.local.clone() {
+            Some(root) => {
+                local::list_details(root).await.map_err(|error| self.failed("list", "", error))?
+            }
             None => {
                 let listed = self.objects.list(Some(&self.root)).try_collect().await;
                 let objects: Vec<ObjectMeta> = self.found("list", "", listed)?.unwrap_or_default();
                 let file = |meta: &ObjectMeta| {
                     let name = meta.location.as_ref()[self.root.as_ref().len()..].trim_matches('/');
-                    (!bucket::is_folder_marker(name, meta.size)).then(|| name.to_owned())
+                    let details =
+                        (name.to_owned(), meta.size, meta.last_modified.timestamp_millis());
+                    (!bucket::is_folder_marker(name, meta.size)).then_some(details)
                 };
-                Ok(objects.iter().filter_map(file).collect())
+                objects.iter().filter_map(file).collect()
             }
         };
-        let mut names: Vec<String> = listed.map_err(|error| self.failed("list", "", error))?;
-        names.sort();
-        Ok(names)
+        files.sort();
+        Ok(files)
     }
 }
 

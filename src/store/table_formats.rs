@@ -7,7 +7,7 @@ use crate::Result;
 
 /// A kind of table with a log.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct TableFormat {
+pub(crate) struct LoggedFormat {
     /// What a message calls such a table.
     pub name: &'static str,
     /// Whether its files may hold rows that the table no longer has.
@@ -17,26 +17,26 @@ pub(crate) struct TableFormat {
     endings: &'static [&'static str],
 }
 
-const FORMATS: [TableFormat; 4] = [
-    TableFormat {
+const FORMATS: [LoggedFormat; 4] = [
+    LoggedFormat {
         name: "a Delta Lake table",
         deletes_rows: true,
         log: "_delta_log",
         endings: &[".json", ".parquet"],
     },
-    TableFormat {
+    LoggedFormat {
         name: "an Iceberg table",
         deletes_rows: true,
         log: "metadata",
         endings: &[".metadata.json", ".metadata.json.gz"],
     },
-    TableFormat {
+    LoggedFormat {
         name: "a Hudi table",
         deletes_rows: true,
         log: ".hoodie",
         endings: &["hoodie.properties"],
     },
-    TableFormat {
+    LoggedFormat {
         name: "the output of a Spark stream",
         deletes_rows: false,
         log: "_spark_metadata",
@@ -44,7 +44,11 @@ const FORMATS: [TableFormat; 4] = [
     },
 ];
 
-impl TableFormat {
+impl LoggedFormat {
+    pub fn is_delta(&self) -> bool {
+        self.log == FORMATS[0].log
+    }
+
     fn is_proof(&self, file: &str) -> bool {
         self.endings.iter().any(|ending| file.ends_with(ending))
     }
@@ -56,7 +60,7 @@ pub(crate) fn may_be_inside(name: &str) -> bool {
 }
 
 /// The table whose log this file belongs to: its path, with a last `/` unless that is empty.
-pub(crate) fn proved_by(path: &str) -> Option<(&str, TableFormat)> {
+pub(crate) fn proved_by(path: &str) -> Option<(&str, LoggedFormat)> {
     let (folder, file) = path.rsplit_once('/')?;
     let (table, log) = folder.split_at(folder.rfind('/').map_or(0, |slash| slash + 1));
     FORMATS
@@ -66,7 +70,7 @@ pub(crate) fn proved_by(path: &str) -> Option<(&str, TableFormat)> {
 }
 
 /// The kind of table that a folder on a disk is.
-pub(crate) fn on_disk(folder: &Path) -> Option<TableFormat> {
+pub(crate) fn on_disk(folder: &Path) -> Option<LoggedFormat> {
     FORMATS.into_iter().find(|format| {
         let mut files = std::fs::read_dir(folder.join(format.log)).into_iter().flatten().flatten();
         files.any(|file| format.is_proof(&file.file_name().to_string_lossy()))
@@ -74,7 +78,7 @@ pub(crate) fn on_disk(folder: &Path) -> Option<TableFormat> {
 }
 
 /// The table that a folder is, or of which it is a partition.
-pub(crate) async fn around(folder: &Store) -> Result<Option<(Store, TableFormat)>> {
+pub(crate) async fn around(folder: &Store) -> Result<Option<(Store, LoggedFormat)>> {
     let (mut table, mut format) = (folder.clone(), format_of(folder).await?);
     while format.is_none()
         && let Some((parent, name)) = table.parent()
@@ -87,7 +91,7 @@ pub(crate) async fn around(folder: &Store) -> Result<Option<(Store, TableFormat)
     Ok(format.map(|format| (table, format)))
 }
 
-async fn format_of(folder: &Store) -> Result<Option<TableFormat>> {
+async fn format_of(folder: &Store) -> Result<Option<LoggedFormat>> {
     if let Some(path) = folder.local_path() {
         return Ok(on_disk(path));
     }

@@ -15,8 +15,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use crate::options::column_index;
-use crate::partition::{is_hidden, parse_value, unescape};
-use crate::store::Store;
+use crate::partition::{is_hidden, levels, parse_value};
+use crate::sink::TableFile;
+use crate::store::{Store, split};
 use crate::{Error, Result};
 
 const CONCURRENT_LISTINGS: usize = 32;
@@ -109,21 +110,58 @@ impl Listing {
         Ok(parts)
     }
 
+    /// Those of the files in a table's log that can hold a row of the answer.
+    pub fn among<'a>(
+        &self,
+        store: &Store,
+        files: impl Iterator<Item = &'a TableFile>,
+    ) -> Result<Vec<PartitionedFile>> {
+        let (mut parts, mut last) = (Vec::new(), None::<(&str, Option<Vec<ScalarValue>>)>);
+        for file in files {
+            let (name, location) = (split(&file.name).0, store.path(&file.path)?);
+            if last.as_ref().is_none_or(|(known, _)| *known != name) {
+                let nothing = vec![None; self.keys.fields().len()];
+                let directory = ListedDirectory {
+                    values: self.with_levels(nothing, name)?,
+                    path: location.clone(),
+                };
+                let is_wanted = self.may_match(&directory)?;
+                last = Some((name, is_wanted.then_some(self.values(&directory, &location)?)));
+            }
+            if let Some((_, Some(values))) = &last {
+                let mut part =
+                    PartitionedFile::new("", file.bytes).with_partition_values(values.clone());
+                part.object_meta.location = location;
+                parts.push(part);
+            }
+        }
+        Ok(parts)
+    }
+
     /// The directory at `path`, unless it is hidden or can hold no row of the answer.
     fn enter(&self, parent: &ListedDirectory, path: Path) -> Result<Option<ListedDirectory>> {
         let name = path.filename().unwrap_or_default();
         if is_hidden(name) {
             return Ok(None);
         }
-        let mut values = parent.values.clone();
-        if let Some((key, text)) = name.split_once('=')
-            && let Ok(index) = column_index(&self.keys, &unescape(key))
-        {
-            let value = self.parse(text, index);
-            values[index] = Some(value.map_err(|e| e.context(format_args!("directory {path}")))?);
-        }
+        let values = self.with_levels(parent.values.clone(), name);
+        let values = values.map_err(|e| e.context(format_args!("directory {path}")))?;
         let directory = ListedDirectory { path, values };
         Ok(self.may_match(&directory)?.then_some(directory))
+    }
+
+    /// Adds what the names of some directories say.
+    fn with_levels(
+        &self,
+        mut values: Vec<Option<ScalarValue>>,
+        names: &str,
+    ) -> Result<Vec<Option<ScalarValue>>> {
+        for (key, text) in levels(names) {
+            if let Ok(index) = column_index(&self.keys, &key) {
+                values[index] = Some(self.parse(text, index)?);
+            }
+        }
+        Ok(values)
     }
 
     fn parse(&self, text: &str, key: usize) -> Result<ScalarValue> {

@@ -28,6 +28,7 @@ mod insert;
 mod layout;
 mod listing;
 mod own_scans;
+mod predicate;
 mod provider;
 mod rows;
 mod scan;

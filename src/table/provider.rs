@@ -136,6 +136,7 @@ impl SinkTable {
         let mode = self.mode(operation, input.boundedness().is_unbounded())?;
         let mut sink = self.sink.clone();
         sink.options_mut().mode = Some(mode);
+        let mut sink = sink.adopt_table().await?;
         let (mut declared, mut schema) = (self.schema.clone(), self.schema.clone());
         if let Some(stored) = sink.table().await? {
             if mode != Mode::Overwrite && matches!(stored.storage, Storage::Csv { .. }) {

@@ -24,7 +24,7 @@ use super::{layout, rows};
 use crate::Result;
 use crate::catalog::{Storage, TableLayout};
 use crate::fit::{self, Missing};
-use crate::sink::{FileSink, FileSnapshot, TableDefinition, is_part_name, lost_race};
+use crate::sink::{FileSink, FileSnapshot, TableDefinition, TableFile, is_part_name, lost_race};
 use crate::store::split;
 
 /// The parts that a query reads, and what it wants of them.
@@ -60,12 +60,17 @@ impl ScanRequest {
                 return Err(lost_race(store));
             }
             let stored = view.table.clone().map_or_else(|| self.sink.table_of(&self.schema), Ok)?;
-            let is_live = |path: &str| {
-                let name = path[store.root().as_ref().len()..].trim_start_matches('/');
+            let is_live = |name: &str| {
                 !view.hidden.contains(name)
                     && snapshot.is_none_or(|snapshot| snapshot.files.contains(name))
             };
-            let plan = self.plan_parts(state, stored, is_live).await;
+            let logged = self.sink.logged_files().await?;
+            if let Some((logged, snapshot)) = logged.as_ref().zip(snapshot)
+                && logged.iter().filter(|file| is_live(&file.name)).count() < snapshot.files.len()
+            {
+                return Err(lost_race(store));
+            }
+            let plan = self.plan_parts(state, stored, logged, is_live).await;
             let before = std::mem::replace(&mut view, self.sink.view().await?);
             if view == before {
                 return plan;
@@ -77,6 +82,7 @@ impl ScanRequest {
         &self,
         state: &dyn Session,
         stored: TableDefinition,
+        logged: Option<Vec<TableFile>>,
         is_live: impl Fn(&str) -> bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { sink, schema, projection, filters } = self;
@@ -96,9 +102,16 @@ impl ScanRequest {
         )?;
         // Other writers' files count too, but a README does not.
         let suffix = sink.options().format.format.map_or(".parquet", |format| format.suffix());
-        let is_part =
-            |path: &str| (is_part_name(split(path).1) || path.ends_with(suffix)) && is_live(path);
-        let parts = listing.parts(sink.store(), is_part).await?;
+        let is_part = |path: &str| {
+            let name = path[sink.store().root().as_ref().len()..].trim_start_matches('/');
+            (is_part_name(split(path).1) || path.ends_with(suffix)) && is_live(name)
+        };
+        let parts = match logged {
+            Some(files) => {
+                listing.among(sink.store(), files.iter().filter(|file| is_live(&file.name)))?
+            }
+            None => listing.parts(sink.store(), is_part).await?,
+        };
         if parts.is_empty() {
             return Ok(Arc::new(EmptyExec::new(schema.project(projection)?.into())));
         }

@@ -1,5 +1,8 @@
 //! All integration tests, in one binary because each binary links DataFusion.
 
+#[cfg(all(feature = "cli", feature = "delta"))]
+mod delta;
+mod delta_log;
 #[cfg(feature = "cli")]
 mod docs;
 #[cfg(feature = "cli")]
@@ -8,6 +11,8 @@ mod fixtures;
 mod input;
 #[cfg(feature = "cli")]
 mod job;
+#[cfg(feature = "cli")]
+mod maintenance;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod model;
 #[cfg(all(feature = "cli", feature = "kafka", feature = "cloud", feature = "hdfs"))]

@@ -182,6 +182,17 @@ impl Scratch {
         outcome
     }
 
+    /// The sorted rows of a query over the output `out`, which it calls `t`.
+    #[track_caller]
+    pub fn select(&self, query: &str) -> Vec<String> {
+        let statements =
+            format!("CREATE EXTERNAL TABLE t STORED AS PARTWISE LOCATION 'out'; {query}");
+        let printed = self.succeeds(&["sql", &statements]).stdout;
+        let mut rows = Vec::from_iter(printed.lines().skip(1).map(String::from));
+        rows.sort();
+        rows
+    }
+
     /// Runs the command, which must exit with `code` and say all of `words`.
     #[track_caller]
     pub fn fails(&self, args: &[&str], code: i32, words: &[&str]) -> Outcome {

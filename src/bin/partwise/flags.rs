@@ -9,6 +9,8 @@ use partwise::sink::SinkOptions;
 use partwise::source::{InputOptions, Source, open_inputs};
 use partwise::{Error, Result};
 
+use crate::maintain::{CompactFlags, DropFlags, VacuumFlags};
+
 const EXAMPLES: &str = "\
 Examples:
   partwise run orders.csv -o out --partition-by country
@@ -38,6 +40,12 @@ pub enum Command {
     Status(Status),
     /// Print the Hive CREATE EXTERNAL TABLE for an output
     Ddl(Ddl),
+    /// Merge an output's small Parquet files
+    Compact(CompactFlags),
+    /// Remove whole partitions from an output
+    Drop(DropFlags),
+    /// Delete the files that only a Delta table's old versions need
+    Vacuum(VacuumFlags),
     /// Print a shell's completion script
     Completions {
         /// The shell

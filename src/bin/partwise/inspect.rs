@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use chrono::DateTime;
 use partwise::job::SavedProgress;
 use partwise::metrics::{counted, describe_windows};
-use partwise::sink::{FileSink, JobStatus, Phase, SinkOptions};
+use partwise::sink::{FileSink, JobStatus, Phase, SinkOptions, TableFormat};
 use partwise::{Error, Result};
 use serde_json::{Value, json};
 
@@ -166,11 +166,17 @@ fn waits_for(job: &JobStatus, progress: &SavedProgress) -> Vec<String> {
 }
 
 pub async fn ddl(Ddl { table, existing }: Ddl) -> Result<()> {
-    let layout = existing
-        .sink()?
-        .layout()
-        .await?
-        .ok_or_else(|| existing.unknown("table that partwise wrote"))?;
+    let sink = existing.sink()?.adopt_table().await?;
+    if sink.options().table_format != Some(TableFormat::Hive) {
+        let problem = format!(
+            "{} is a Delta table, and a Hive table over it would show deleted rows",
+            existing.output
+        );
+        return Err(Error::bad_config(problem)
+            .with_help("in Spark, use CREATE TABLE name USING DELTA LOCATION '...'"));
+    }
+    let layout =
+        sink.layout().await?.ok_or_else(|| existing.unknown("table that partwise wrote"))?;
     let table = table.unwrap_or_else(|| {
         let folder = layout.location.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         folder.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")

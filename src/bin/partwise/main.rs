@@ -2,6 +2,7 @@
 
 mod flags;
 mod inspect;
+mod maintain;
 mod progress;
 mod run;
 mod schema;
@@ -54,6 +55,9 @@ async fn execute(command: Command) -> Result<()> {
         Command::Sql(flags) => sql(flags).await,
         Command::Status(flags) => inspect::status(flags).await,
         Command::Ddl(flags) => inspect::ddl(flags).await,
+        Command::Compact(flags) => maintain::compact(flags).await,
+        Command::Drop(flags) => maintain::drop(flags).await,
+        Command::Vacuum(flags) => maintain::vacuum(flags).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "partwise", &mut script);

@@ -6,7 +6,7 @@ use partwise::format::FileFormat;
 use partwise::job::{DryRun, Job, JobHandle, JobSummary, Outcome};
 use partwise::metrics::{counted, describe_windows};
 use partwise::partition::TimeBuckets;
-use partwise::sink::{FileSink, Mode};
+use partwise::sink::{FileSink, Mode, TableFormat};
 use partwise::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,7 +29,11 @@ pub async fn run(
         Job::printing(source, sink_options, options)
     } else {
         let mut sink = FileSink::new(&output, sink_options)?;
-        if is_kafka && sink.options().partition_by.is_empty() && !sink.is_single_file() {
+        if is_kafka
+            && sink.options().partition_by.is_empty()
+            && !sink.is_single_file()
+            && !has_own_partitioning(&sink).await?
+        {
             sink.options_mut().partition_by_time.get_or_insert(TimeBuckets::Hour);
         }
         Job::new(source, sink, options)
@@ -46,6 +50,15 @@ pub async fn run(
     };
     show_summary(&summary, (!is_printed).then_some(&output), &name);
     Ok(())
+}
+
+/// Whether the output is a table whose partitioning takes the place of Kafka's default, by the hour.
+async fn has_own_partitioning(sink: &FileSink) -> Result<bool> {
+    let adopted = sink.adopt_table().await?;
+    let options = adopted.options();
+    Ok(options.table_format != Some(TableFormat::Hive)
+        && options.partition_by != ["dt", "hour"]
+        && adopted.layout().await?.is_some())
 }
 
 /// The first signal stops the job cleanly. A second ends the process at once, which is safe too.

@@ -68,6 +68,12 @@ enum ColumnChunk {
     Stock(ArrowColumnChunk),
 }
 
+/// These columns in the types that Parquet parts store them as by default.
+pub(crate) fn stored_fields(fields: &arrow::datatypes::Fields) -> Result<arrow::datatypes::Fields> {
+    let types = Types { unit: None, legacy: false };
+    Ok(types.schema(&Schema::new(fields.clone()), false)?.fields().clone())
+}
+
 impl Parquet {
     pub fn new(input: &Schema, options: &FormatOptions) -> Result<Self> {
         let legacy = options.compat == Some(Compat::LegacyHive);

@@ -12,7 +12,10 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type as PhysicalType;
 
 use super::schema::reader_options;
-use crate::{Result, fit};
+use crate::{Error, Result, fit};
+
+const SPARK_VERSION: &str = "org.apache.spark.version";
+const CONVERT: &str = "give the files to partwise run as an input, which converts them";
 
 /// One of an output's Parquet parts.
 pub(crate) struct ParquetPart {
@@ -24,8 +27,7 @@ impl ParquetPart {
     /// INT96 does not say its unit or whether it has a zone, so it is read as `table` has it.
     pub fn open(file: File, table: &Schema) -> Result<Self> {
         let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
-        let leaves = metadata.parquet_schema().columns();
-        if leaves.iter().any(|leaf| leaf.physical_type() == PhysicalType::INT96) {
+        if has_int96(&metadata) {
             let schema = Schema::new(with_times_of(metadata.schema().fields(), table.fields()));
             let options = reader_options(&Arc::new(schema));
             metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?;
@@ -35,6 +37,39 @@ impl ParquetPart {
 
     pub fn schema(&self) -> &SchemaRef {
         self.metadata.schema()
+    }
+
+    fn footer_value(&self, key: &str) -> Option<&str> {
+        let pairs = self.metadata.metadata().file_metadata().key_value_metadata()?;
+        pairs
+            .iter()
+            .find(|pair| pair.key == key)
+            .map(|pair| pair.value.as_deref().unwrap_or_default())
+    }
+
+    /// Whether another program's file has INT96. It fails unless that holds only microseconds, as Spark's does.
+    pub fn int96_has_micros(&self) -> Result<bool> {
+        if has_int96(&self.metadata) && self.footer_value(SPARK_VERSION).is_none() {
+            return Err(
+                Error::conflict("its INT96 timestamps may have nanoseconds").with_help(CONVERT)
+            );
+        }
+        Ok(has_int96(&self.metadata))
+    }
+
+    /// Refuses a file whose dates mean other days than they would in a file of partwise.
+    pub fn check_recodable(&self) -> Result<()> {
+        let is_time = |field: &&Field| field.data_type().is_temporal();
+        let is_old = ["org.apache.spark.legacyDateTime", "org.apache.spark.legacyINT96"]
+            .iter()
+            .any(|key| self.footer_value(key).is_some())
+            || self.footer_value(SPARK_VERSION).is_some_and(|version| version.starts_with("2."));
+        if is_old && self.schema().flattened_fields().iter().any(is_time) {
+            return Err(
+                Error::conflict("its dates are in the calendar of Spark 2").with_help(CONVERT)
+            );
+        }
+        Ok(())
     }
 
     /// Each row group, in pieces if it takes more than about `max_bytes`.
@@ -60,6 +95,11 @@ impl ParquetPart {
         let rows = (group.num_rows() as usize).div_ceil(pieces).max(1);
         Ok(builder.with_row_groups(vec![index]).with_batch_size(rows).build()?)
     }
+}
+
+fn has_int96(metadata: &ArrowReaderMetadata) -> bool {
+    let mut leaves = metadata.parquet_schema().columns().iter();
+    leaves.any(|leaf| leaf.physical_type() == PhysicalType::INT96)
 }
 
 fn with_times_of(fields: &Fields, table: &Fields) -> Fields {

@@ -10,7 +10,7 @@ use crate::sink::{FileSink, Opening};
 /// that committed last stays, so that some job always accounts for the output's rows.
 pub(super) async fn tidy(sink: &FileSink, others: Vec<SiblingJob>) -> Vec<SiblingJob> {
     let (mut kept, now) = (Vec::new(), sink.clock.now());
-    let last = others.iter().rposition(|job| job.committed_at().is_some());
+    let last = others.iter().rposition(|job| job.committed_at().is_some() && !job.is_blank());
     for (index, mut job) in others.into_iter().enumerate() {
         if job.is_dead(now) {
             let is_removed = Some(index) != last;
@@ -47,7 +47,7 @@ impl FileSink {
         use crate::sink::log::siblings::{once_name, read_others};
 
         let once = self.as_job(once_name(self.clock.now()), self.options.mode);
-        let destination = crate::sink::publish::destination(&once)?;
+        let destination = crate::sink::publish::destination(&once).await?;
         let mut publisher = destination.publisher(false).await?;
         publisher.recover().await?;
         tidy(self, read_others(&once.place()?, &*destination).await?).await;

@@ -8,6 +8,7 @@ mod publish;
 mod recover;
 mod roll;
 mod shares;
+mod swap;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

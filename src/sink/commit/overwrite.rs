@@ -24,7 +24,7 @@ impl CommitLog {
     pub(super) async fn renew_overwrite(&mut self) -> Result<()> {
         let Some(begun) = self.job.entry.overwrite.clone() else { return Ok(()) };
         let scope = begun.scope();
-        if !self.publisher.is_overtaken(&begun) {
+        if !self.publisher.is_overtaken(&begun, &self.job).await? {
             return Ok(());
         }
         let overwrite = match self.job.sink.options.mode {

@@ -31,9 +31,10 @@ impl CommitLog {
         opening: Opening,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
+            let sink = &sink.adopt_table().await?;
             let plan =
                 (!schema.fields().is_empty()).then(|| Plan::new(sink, schema)).transpose()?;
-            destination(sink)?.check().await?;
+            destination(sink).await?.check().await?;
             let plan = plan.map(Arc::new);
             loop {
                 let (mut commit_log, draft) = Self::read(sink, opening.clone()).await?;
@@ -90,7 +91,7 @@ impl CommitLog {
     async fn check_receipts(&mut self) -> Result<()> {
         let log_id = &self.job.entry.log_id;
         let mut receipts = Receipts::read(&self.job.place, log_id).await?;
-        receipts.published = receipts.published.max(self.publisher.publications(log_id));
+        receipts.published = receipts.published.max(self.publisher.publications(log_id).await?);
         self.job.receipts = receipts;
         if self.job.receipts.published <= self.job.entry.publications {
             return Ok(());
@@ -106,7 +107,8 @@ impl CommitLog {
 
     /// Locks the job where that is possible, and reads its log. Also returns the draft's state.
     pub(super) async fn read(sink: &FileSink, opening: Opening) -> Result<(Self, SavedState)> {
-        let (place, options, destination) = (sink.place()?, &sink.options, destination(sink)?);
+        let (place, options, destination) =
+            (sink.place()?, &sink.options, destination(sink).await?);
         let locks = place.lock().await?;
         let loaded =
             Loaded::read(&place, options.tolerable_checkpoint_failures, &*destination).await?;
@@ -232,7 +234,10 @@ impl CommitLog {
             for (old, new) in
                 [(&old.columns, &new.columns), (&old.partition_columns, &new.partition_columns)]
             {
-                changes.extend(identity::column_differences(old.fields(), new.fields()));
+                // Another job may have widened a column of a table whose types win.
+                let old =
+                    self.job.sink.in_table_types(old).unwrap_or_else(|_| old.fields().clone());
+                changes.extend(identity::column_differences(&old, new.fields()));
             }
         }
         changes

@@ -153,6 +153,13 @@ impl JobLog {
         self.place.state.delete(side_files).await
     }
 
+    /// The path for a Parquet part that no other attempt or proposal uses.
+    pub fn fresh_target(&self, directory: &str) -> String {
+        let options = &self.sink.options;
+        let suffix = options.suffix.as_deref().unwrap_or(".parquet");
+        join(directory, &format!("{}-{}{suffix}", options.prefix, self.staging.fresh_id()))
+    }
+
     pub fn writer_id(&self) -> String {
         if is_once(&self.place.job) { ONCE_WRITERS.into() } else { self.entry.log_id.clone() }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::entry::{CommittedState, SinkIdentity};
 use crate::catalog::{Storage, TableLayout};
 use crate::checkpoint::State;
-use crate::format::Compat;
+use crate::format::{
+    Compat, FileFormat, Format, FormatOptions, ParquetPart, TimestampUnit, stored_fields,
+};
 use crate::options::Choice;
 use crate::sink::write::Plan;
 use crate::{Error, Result, fit, sql_type};
@@ -80,6 +82,44 @@ impl TableDefinition {
             columns,
             partition_columns,
         }
+    }
+
+    /// The columns of a Parquet file that another program wrote, if partwise can write just those.
+    pub fn of_part(part: &ParquetPart) -> Result<Self> {
+        let is_legacy_hive = part.int96_has_micros()?;
+        let columns = stored_fields(part.schema().fields())?;
+        let table = Self {
+            storage: Storage::Parquet,
+            is_legacy_hive,
+            zone: None,
+            columns: Arc::new(Schema::new(columns)),
+            partition_columns: Schema::empty().into(),
+        };
+        if table.has_other_types(part.schema()) {
+            return Err(Error::conflict("it has a type that partwise would store as another")
+                .with_help(
+                    "give the folder to partwise run as an input, which converts all of it",
+                ));
+        }
+        Ok(table)
+    }
+
+    /// Parquet with all of the table's columns, also those that only other jobs write.
+    pub fn format(&self, mut options: FormatOptions) -> Result<Format> {
+        options.format = Some(FileFormat::Parquet);
+        options.compat = self.is_legacy_hive.then_some(Compat::LegacyHive);
+        let unit = |field: &&Field| match field.data_type() {
+            DataType::Timestamp(TimeUnit::Millisecond, _) => Some(TimestampUnit::Ms),
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(TimestampUnit::Ns),
+            _ => None,
+        };
+        options.timestamp_unit = self.columns.flattened_fields().iter().find_map(unit);
+        Format::new(self.columns.clone(), &options, None)
+    }
+
+    /// The zone of the times in directory names.
+    pub fn directory_zone(&self) -> chrono_tz::Tz {
+        self.zone.as_ref().and_then(|zone| zone.parse().ok()).unwrap_or(chrono_tz::UTC)
     }
 
     /// The value for [`COLUMNS_KEY`].

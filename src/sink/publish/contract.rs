@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -26,6 +27,21 @@ pub(in crate::sink) trait Destination: Acceptor + Debug {
 
     /// The files that a reader sees, relative to the output.
     async fn live_files(&self) -> Result<Vec<String>>;
+
+    /// The same with their sizes, for maintenance.
+    async fn sized_files(&self) -> Result<Vec<TableFile>> {
+        Ok(self.logged_files().await?.unwrap_or_default())
+    }
+
+    /// The files that a query reads, if the table's log names them. Otherwise it lists directories.
+    async fn logged_files(&self) -> Result<Option<Vec<TableFile>>> {
+        Ok(None)
+    }
+
+    /// Deletes the files that only the table's versions from before `older_than` need, and returns them.
+    async fn vacuum(&self, _older_than: Option<Duration>, _is_dry: bool) -> Result<Vec<TableFile>> {
+        Ok(Vec::new())
+    }
 
     /// All that an overwrite of the whole table deletes.
     async fn replaceable_files(&self) -> Result<Vec<String>>;
@@ -52,8 +68,8 @@ pub(in crate::sink) trait Publisher: Debug + Send + Sync {
     }
 
     /// How many publications of the job with this log the table knows of.
-    fn publications(&self, _log_id: &str) -> u64 {
-        0
+    async fn publications(&mut self, _log_id: &str) -> Result<u64> {
+        Ok(0)
     }
 
     /// The table that the job's parts must fit, if there is one.
@@ -65,8 +81,8 @@ pub(in crate::sink) trait Publisher: Debug + Send + Sync {
     }
 
     /// Whether another job has overwritten some of what this overwrite has yet to replace.
-    fn is_overtaken(&self, _overwrite: &Overwrite) -> bool {
-        false
+    async fn is_overtaken(&mut self, _overwrite: &Overwrite, _job: &JobLog) -> Result<bool> {
+        Ok(false)
     }
 
     /// Takes note of the job's next columns. Returns why no row with them can be added, if so.
@@ -79,6 +95,11 @@ pub(in crate::sink) trait Publisher: Debug + Send + Sync {
 
     /// Lists the files that an overwrite replaces.
     async fn snapshot(&mut self) -> Result<FileSnapshot>;
+
+    /// The table's generation, and the files that maintenance may replace.
+    async fn settled_files(&mut self) -> Result<(u64, Vec<TableFile>)> {
+        Ok((0, Vec::new()))
+    }
 
     /// Called once the job has recovered.
     async fn start(&mut self, _job: &mut JobLog) -> Result<()> {
@@ -104,7 +125,7 @@ pub(in crate::sink) trait Publisher: Debug + Send + Sync {
     /// Completes `next.pending`, which has the parts to publish. If they replace files, it returns
     /// that, and the commit goes through [`propose`](Self::propose).
     async fn plan(
-        &self,
+        &mut self,
         job: &JobLog,
         next: &mut Entry,
         kind: CheckpointKind,
@@ -148,6 +169,27 @@ pub(crate) struct View {
     pub hidden: BTreeSet<String>,
 }
 
+/// A data file of a table.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TableFile {
+    /// What the commit log calls it. This starts with the directory that partwise has for its partition,
+    /// and so differs from `path` where another engine names directories in another way.
+    pub name: String,
+    /// Where it is, relative to the output.
+    pub path: String,
+    pub bytes: u64,
+}
+
+/// Why a commit replaces files.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::sink) enum Purpose {
+    Overwrite,
+    Compaction,
+    Drop,
+    #[cfg(feature = "delta")]
+    TypeChange,
+}
+
 /// What an overwrite replaces.
 #[derive(Debug, Clone, PartialEq)]
 pub(in crate::sink) enum Scope {
@@ -162,6 +204,18 @@ pub(in crate::sink) struct Replacement {
     /// The table's generation when they were listed.
     pub generation: u64,
     pub files: BTreeSet<String>,
+    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
+    pub purpose: Purpose,
+}
+
+#[cfg(feature = "delta")]
+impl Scope {
+    pub fn contains(&self, directory: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Partitions(directories) => directories.contains(directory),
+        }
+    }
 }
 
 impl Overwrite {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::partition::is_hidden;
 use crate::sink::log::job_log::JobLog;
 use crate::sink::place::JobPaths;
-use crate::sink::staged::StagedFile;
+use crate::sink::staged::{Content, StagedFile};
 use crate::store::{Store, retry, split, table_formats};
 use crate::{Error, Result};
 
@@ -81,6 +82,25 @@ pub(super) async fn sync_and_delete(job: &JobLog) -> Result<()> {
     delete(output, &pending.delete).await
 }
 
+/// Spark skips a name that starts with `.` or `_`, unless it is a partition's.
+pub(super) fn is_visible(path: &str) -> bool {
+    !path.split('/').any(|name| is_hidden(name) && !name.contains('='))
+}
+
+/// What staged files must have in common to be merged, where each part is a file of its own.
+pub(super) fn merge_key(job: &JobLog, file: &StagedFile) -> Option<Content> {
+    let may_merge = match file.content {
+        Content::Rows { .. } => true,
+        Content::Parquet { .. } => {
+            // Unless asked to compact, writing a sizeable file a second time is not worth it.
+            let is_wanted = job.sink.compacts() || file.bytes < job.sink.options.roll_size / 16;
+            is_wanted && job.plan.as_ref().is_some_and(|plan| plan.content(0) == file.content)
+        }
+        Content::Bulk | Content::Rejects => false,
+    };
+    may_merge.then(|| file.content.clone())
+}
+
 /// The directories of the parts that hold data.
 pub(in crate::sink) fn data_directories(parts: &[StagedFile]) -> BTreeSet<&str> {
     let data = parts.iter().filter(|part| part.has_data());
@@ -90,10 +110,23 @@ pub(in crate::sink) fn data_directories(parts: &[StagedFile]) -> BTreeSet<&str> 
 /// Refuses to write into a table that has a log of its own, or into one of its partitions.
 pub(super) async fn refuse_logged_table(output: &Store) -> Result<()> {
     let Some((table, format)) = table_formats::around(output).await? else { return Ok(()) };
-    let format = format.name;
     Err(Error::conflict(format!(
-        "{table} is {format}: its readers would not see files that are only put there, and its \
-         clean-up would delete them"
+        "{table} is {}: its readers would not see files that are only put there, and its \
+         clean-up would delete them",
+        format.name
     ))
-    .with_help("choose an output outside that table, and load that with the table's own tools"))
+    .with_help(if format.is_delta() {
+        "give the table's own folder as the output, and leave out --table-format"
+    } else {
+        "choose an output outside that table, and load that with the table's own tools"
+    }))
+}
+
+/// Refuses to make a table within a partition of another.
+#[cfg(feature = "delta")]
+pub(super) async fn refuse_table_above(output: &Store) -> Result<()> {
+    match table_formats::around(output).await? {
+        Some((table, _)) if table.url() != output.url() => refuse_logged_table(output).await,
+        _ => Ok(()),
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::contract::{Destination, Replacement, Scope};
+use super::contract::{Destination, Purpose, Replacement, Scope};
 use super::files::data_directories;
 use super::output_log::OutputLog;
 use crate::sink::log::entry::{Entry, Overwrite, Summary};
 use crate::sink::log::job_log::JobLog;
-use crate::sink::log::siblings;
+use crate::sink::log::siblings::{self, SiblingJob};
 use crate::sink::place::JobPaths;
 use crate::sink::snapshot::FileSnapshot;
 use crate::sink::{CheckpointKind, Mode, SinkOptions};
@@ -17,29 +17,41 @@ use crate::{Error, Result};
 /// How often to list an output again because another job published meanwhile.
 const LISTINGS: usize = 3;
 
-/// Lists what an overwrite replaces, while no other job is in the middle of a commit.
+/// Lists what an overwrite replaces. It must not miss rows that another job committed before it.
 pub(super) async fn snapshot(
     place: &JobPaths,
     output: &mut OutputLog,
     destination: &dyn Destination,
 ) -> Result<FileSnapshot> {
+    let (files, siblings) =
+        list_settled(place, output, || destination.replaceable_files(), |name| name).await?;
+    siblings::check_published(&siblings)?;
+    Ok(FileSnapshot { generation: output.entry.generation, files: files.into_iter().collect() })
+}
+
+/// Lists files while no other job is in the middle of a commit. Also returns those jobs.
+pub(super) async fn list_settled<T, F: Future<Output = Result<Vec<T>>>>(
+    place: &JobPaths,
+    output: &mut OutputLog,
+    list: impl Fn() -> F,
+    name_of: fn(&T) -> &String,
+) -> Result<(Vec<T>, Vec<SiblingJob>)> {
     let mut listings = 0;
     loop {
         output.catch_up().await?;
         let before = siblings::read_others(place, output).await?;
-        let mut files = BTreeSet::from_iter(destination.replaceable_files().await?);
+        let mut files = list().await?;
         let after = siblings::read_others(place, output).await?;
-        siblings::check_published(&after)?;
         listings += 1;
         // A listing made during a commit may have only some of its parts. Each part is still
         // either replaced or kept, so that is put up with where other jobs never pause.
         let is_whole = siblings::is_unchanged(&before, &after) || listings >= LISTINGS;
         if is_whole && output.is_current().await? {
             // Their job would rename them again after a crash, or report them lost.
-            for pending in before.iter().chain(&after).flat_map(|job| &job.pending) {
-                files.remove(pending);
-            }
-            return Ok(FileSnapshot { generation: output.entry.generation, files });
+            let pending =
+                BTreeSet::from_iter(before.iter().chain(&after).flat_map(|job| &job.pending));
+            files.retain(|file| !pending.contains(name_of(file)));
+            return Ok((files, after));
         }
     }
 }
@@ -123,5 +135,6 @@ pub(super) fn replace(
         scope: scope?,
         generation,
         files: next.pending.delete.iter().cloned().collect(),
+        purpose: Purpose::Overwrite,
     })
 }

@@ -152,7 +152,7 @@ impl Publisher for FilePublisher {
     }
 
     async fn plan(
-        &self,
+        &mut self,
         job: &JobLog,
         next: &mut Entry,
         kind: CheckpointKind,

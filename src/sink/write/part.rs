@@ -92,6 +92,11 @@ impl Staging {
         }
     }
 
+    /// The `<uid>-<n>` of a part's name.
+    pub fn fresh_id(&self) -> String {
+        self.names.next().1
+    }
+
     /// Starts an empty file. `target` makes its finished name out of its `<uid>-<n>`.
     pub fn create(
         &self,

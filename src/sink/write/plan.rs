@@ -12,8 +12,8 @@ use crate::fit::{self, Missing};
 use crate::format::{FileFormat, Format, FormatOptions, check_names};
 use crate::options::{Choice, column_index};
 use crate::partition::{Router, Routes, TIME_COLUMN};
-use crate::sink::FileSink;
 use crate::sink::staged::{Content, LONGEST_ID};
+use crate::sink::{FileSink, TableFormat};
 use crate::sql_type;
 use crate::store::{Cloud, Store, join};
 use crate::{Error, Result};
@@ -32,6 +32,8 @@ pub(in crate::sink) struct Plan {
     pub suffix: String,
     /// Why no row can be written, although the job may run to find that it has none.
     pub refusal: OnceLock<Error>,
+    /// Whether batches are converted to the types of a table that was there before.
+    has_table_types: bool,
     output: Store,
     fingerprint: u64,
 }
@@ -40,13 +42,17 @@ impl Plan {
     pub fn new(sink: &FileSink, schema: &SchemaRef) -> Result<Self> {
         let (options, format_options) = (&sink.options, sink.format_options());
         let fields = schema.fields().iter().filter(|field| field.name() != TIME_COLUMN);
-        let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
+        let schema = Schema::new(fields.cloned().collect::<Vec<_>>());
         check_names(schema.fields())?;
+        let schema = Arc::new(Schema::new(sink.in_table_types(&schema)?));
         let event_time =
             sink.event_time.as_ref().map(|name| time_column(&schema, name)).transpose()?;
         let (buckets, zone) = (options.time_buckets(), options.time_zone);
         let mut router =
             Router::new(&schema, &options.partition_by, buckets, zone, sink.partitioner.clone())?;
+        if options.table_format == Some(TableFormat::Delta) {
+            router.check_typed_values()?;
+        }
         router.escapes_last_dot = sink.store().cloud() == Some(Cloud::Azure);
         let stored = Arc::new(schema.project(router.stored())?);
         let format = Format::new(stored, &format_options, sink.custom_format.clone())?;
@@ -75,6 +81,7 @@ impl Plan {
             identity: [("format".into(), format_name), ("partitions".into(), partitions)].into(),
             prefix: options.prefix.clone(),
             refusal: OnceLock::new(),
+            has_table_types: sink.adopted.is_some(),
             output: sink.store().clone(),
             // Every stored column can be null, whatever the first batch said of itself.
             schema: fit::nullable(&schema),
@@ -101,8 +108,14 @@ impl Plan {
         let has_time = batch.schema_ref().fields().last().is_some_and(|f| f.name() == TIME_COLUMN);
         let times = has_time.then(|| batch.remove_column(batch.num_columns() - 1));
         if batch.schema_ref().fields() != self.schema.fields() {
-            batch = fit::batch(&batch, &self.schema, Missing::Refuse)
-                .map_err(|error| error.context("a batch does not have the sink's columns"))?;
+            batch = fit::batch(&batch, &self.schema, Missing::Refuse).map_err(|error| {
+                if !self.has_table_types {
+                    return error.context("a batch does not have the sink's columns");
+                }
+                error.context("a value does not fit the table").with_help(
+                    "convert it in --sql; or add --accept-change, which first rewrites the table with this run's types",
+                )
+            })?;
         }
         if batch.num_rows() == 0 {
             return Ok((batch, Routes { directories: Vec::new(), rows: Vec::new() }));

@@ -13,7 +13,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use super::archive;
 use super::file::{FoundFile, Location, Stamp, key_of, runtime};
 use crate::options::Setting;
-use crate::store::table_formats::{self, TableFormat};
+use crate::store::table_formats::{self, LoggedFormat};
 use crate::store::{Store, canonical_url, local_path, resolve, without_password};
 use crate::{Error, Result};
 
@@ -81,12 +81,16 @@ impl Folder {
 }
 
 /// The files of such a table hold rows that were deleted, and rows that were never committed.
-fn table_error(table: impl std::fmt::Display, format: TableFormat) -> Error {
+fn table_error(table: impl std::fmt::Display, format: LoggedFormat) -> Error {
     Error::bad_input(format!(
         "{table} is {}, and only its log tells which of its rows are live",
         format.name
     ))
-    .with_help("export its rows with the table's own tools, and give those files as the input")
+    .with_help(if format.is_delta() {
+        "read it with partwise sql, as a table that is STORED AS PARTWISE"
+    } else {
+        "export its rows with the table's own tools, and give those files as the input"
+    })
 }
 
 /// Fails if a folder is part of a table with a log. It looks at no folder that is `checked`.

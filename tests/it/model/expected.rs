@@ -38,12 +38,19 @@ pub enum Action {
     InsertOverwrite(Row),
     /// `INSERT OVERWRITE t SELECT * FROM t`.
     OverwriteWithItself,
+    Compact,
+    /// Drops this day.
+    Drop(u8),
+    Vacuum,
 }
 
 impl Action {
     /// Whether it is the job on the input folder, and no statement.
     pub fn is_job(&self) -> bool {
-        !matches!(self, Self::Insert(_) | Self::InsertOverwrite(_) | Self::OverwriteWithItself)
+        matches!(
+            self,
+            Self::Run | Self::Follow | Self::Widen | Self::Overwrite | Self::OverwritePartitions(_)
+        )
     }
 }
 
@@ -92,7 +99,8 @@ impl Model {
             }
             Action::Insert(row) => next.table.push(row.clone()),
             Action::InsertOverwrite(row) => next.table = vec![row.clone()],
-            Action::OverwriteWithItself => {}
+            Action::Drop(day) => next.table.retain(|row| row.day != *day),
+            Action::OverwriteWithItself | Action::Compact | Action::Vacuum => {}
         }
         next.table.sort();
         Some(next)

@@ -27,9 +27,10 @@ use partwise::{Error, ErrorKind, Result};
 use self::expected::{Action, Model, Row};
 use self::inbox::Inbox;
 use self::output::Output;
+use crate::delta_log;
 use crate::sink::disk::Disk;
 use crate::sink::sim::Sim;
-use crate::support::{Files, decode_parquet, is_part, parquet_columns, seeds};
+use crate::support::{Files, decode_parquet, parquet_columns, seeds};
 
 const STEPS: usize = 22;
 
@@ -37,6 +38,7 @@ struct World {
     rng: Rng,
     inbox: Inbox,
     output: Output,
+    format: &'static str,
     clock: Arc<ManualClock>,
     sql: SessionContext,
     /// One of these is right. There are several after a kill, until the rows tell which.
@@ -60,8 +62,10 @@ impl World {
                 FileSink::new(file.to_string_lossy(), options)?.with_clock(self.clock.clone())
             );
         }
-        let options =
-            SinkOptions::from_pairs([&[("partition-by", "d"), ("threads", "1")], pairs].concat())?;
+        let options = SinkOptions::from_pairs(
+            [&[("partition-by", "d"), ("threads", "1"), ("table-format", self.format)], pairs]
+                .concat(),
+        )?;
         Ok(FileSink::with_store(store, options)?.with_clock(self.clock.clone()))
     }
 
@@ -80,6 +84,21 @@ impl World {
             }
             Action::OverwriteWithItself => {
                 return self.execute(store, "INSERT OVERWRITE t SELECT * FROM t").await;
+            }
+            Action::Compact => {
+                return self.sink(store, &[])?.maintenance().compact().await.map(drop);
+            }
+            Action::Drop(day) => {
+                let maintenance = self.sink(store, &[])?.maintenance();
+                return maintenance
+                    .filter_sql(format!("d = 'd{day}'"))
+                    .drop_partitions()
+                    .await
+                    .map(drop);
+            }
+            Action::Vacuum => {
+                let maintenance = self.sink(store, &[])?.maintenance();
+                return maintenance.vacuum(Some(Duration::ZERO)).await.map(drop);
             }
             Action::Run => {}
             Action::Follow => input.follow = true,
@@ -127,7 +146,7 @@ impl World {
 
     fn choose_action(&mut self) -> Action {
         // A single file has no partitions, and is no table for SQL.
-        match self.rng.u8(..if self.output.file().is_some() { 9 } else { 16 }) {
+        match self.rng.u8(..if self.output.file().is_some() { 9 } else { 21 }) {
             0..5 => Action::Run,
             5 => Action::Follow,
             6 | 7 => {
@@ -141,7 +160,10 @@ impl World {
                 .map_or(Action::Run, Action::OverwritePartitions),
             11 => Action::Insert(self.inbox.new_row(&mut self.rng)),
             12 | 13 => Action::InsertOverwrite(self.inbox.new_row(&mut self.rng)),
-            _ => Action::OverwriteWithItself,
+            14 | 15 => Action::OverwriteWithItself,
+            16 | 17 => Action::Compact,
+            18 => Action::Drop(self.inbox.new_row(&mut self.rng).day),
+            _ => Action::Vacuum,
         }
     }
 
@@ -184,6 +206,7 @@ impl World {
             // A log that was copied and emptied looks rewritten once that copy is gone.
             || (says("app.log has been rewritten") && self.inbox.has_lost_a_log())
             || says("`on_equal_file`")
+            || (says("is no directory") && self.output.files().is_empty())
             // A single file keeps the columns and the types that it began with.
             || (says("the columns have changed") && self.output.file().is_some())
             || (error.kind() == ErrorKind::Conflict && (is_contested || !self.is_settled));
@@ -311,7 +334,7 @@ impl World {
     fn check(&mut self) {
         let files = self.output.files();
         let (mut rows, mut schemas) = (Vec::new(), BTreeSet::new());
-        for (name, bytes) in files.iter().filter(|(name, _)| is_part(name)) {
+        for (name, bytes) in &delta_log::visible(&files) {
             if name.ends_with(".csv") {
                 // After a kill, the last line may be half written until the job recovers.
                 if self.is_settled {
@@ -337,6 +360,9 @@ impl World {
         );
         self.models.retain(|model| model.table == rows);
 
+        if self.format == "delta" {
+            return;
+        }
         // Spark takes the columns from the summary, and without one from any part.
         let summary = files.get("_common_metadata").map(|bytes| parquet_columns(bytes.clone()));
         let shown =
@@ -379,13 +405,14 @@ fn rows_of_csv(text: &[u8]) -> Vec<Row> {
     reader.deserialize().map(row).collect()
 }
 
-fn run_histories(output: impl Fn() -> Output) {
+fn run_histories(format: &'static str, output: impl Fn() -> Output) {
     let sql = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     for seed in seeds(20) {
         let mut world = World {
             rng: Rng::with_seed(seed),
             inbox: Inbox::new(),
             output: output(),
+            format,
             clock: Arc::new(ManualClock::new(1_800_000_000_000_000)),
             sql: sql.clone(),
             models: [Model::default()].into(),
@@ -413,15 +440,27 @@ fn run_histories(output: impl Fn() -> Output) {
 
 #[test]
 fn a_table_on_a_disk_follows_the_model() {
-    run_histories(|| Output::Disk(Disk::new()));
+    run_histories("hive", || Output::Disk(Disk::new()));
 }
 
 #[test]
 fn a_table_in_a_bucket_follows_the_model() {
-    run_histories(|| Output::Bucket(Sim::default()));
+    run_histories("hive", || Output::Bucket(Sim::default()));
 }
 
 #[test]
 fn a_single_file_follows_the_model() {
-    run_histories(|| Output::File(Disk::new()));
+    run_histories("hive", || Output::File(Disk::new()));
+}
+
+#[cfg(feature = "delta")]
+#[test]
+fn a_delta_table_on_a_disk_follows_the_model() {
+    run_histories("delta", || Output::Disk(Disk::new()));
+}
+
+#[cfg(feature = "delta")]
+#[test]
+fn a_delta_table_in_a_bucket_follows_the_model() {
+    run_histories("delta", || Output::Bucket(Sim::default()));
 }

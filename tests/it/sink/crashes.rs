@@ -7,7 +7,7 @@ use partwise::ErrorKind;
 use partwise::sink::{FileSink, SinkOptions};
 
 use super::sim::{Fault, Process, Sim};
-use super::workload::{Job, Output, Workload};
+use super::workload::{Case, Job, Output, Workload, cases};
 use crate::support::{Files, seeds};
 
 const JOBS: [Job; 8] = [
@@ -37,7 +37,7 @@ struct World {
 }
 
 impl World {
-    async fn new(job: Job, label: String) -> Self {
+    async fn new(job: Case, label: String) -> Self {
         let sim = Sim::default();
         Self { work: Workload::new(job, &sim.process(Fault::None), &label).await, sim }
     }
@@ -68,7 +68,12 @@ impl World {
     }
 }
 
-async fn points(job: Job) -> u64 {
+/// In plain directories, the stream of row parts covers this.
+fn delta_stream() -> Vec<Case> {
+    cases(&[Job::Stream]).split_off(1)
+}
+
+async fn points(job: Case) -> u64 {
     let world = World::new(job, "undisturbed".into()).await;
     let process = world.sim.process(Fault::None);
     world.work.run(&process).await.unwrap();
@@ -79,7 +84,7 @@ async fn points(job: Job) -> u64 {
 
 #[tokio::test]
 async fn jobs_survive_a_crash_at_every_point() {
-    for job in [Job::RowParts, Job::Overwrite, Job::Widening] {
+    for job in [cases(&[Job::RowParts, Job::Overwrite, Job::Widening]), delta_stream()].concat() {
         for point in 0..points(job).await {
             let world = World::new(job, format!("crash at {point}")).await;
             let process = world.sim.process(Fault::Stall(point));
@@ -91,7 +96,7 @@ async fn jobs_survive_a_crash_at_every_point() {
 
 #[tokio::test]
 async fn an_owner_that_is_paused_at_any_point_does_no_harm_when_it_wakes() {
-    for job in [Job::RowParts, Job::Overwrite] {
+    for job in [cases(&[Job::RowParts, Job::Overwrite]), delta_stream()].concat() {
         let points = points(job).await;
         for point in 0..points {
             let world = World::new(job, format!("pause at {point}")).await;
@@ -103,7 +108,7 @@ async fn an_owner_that_is_paused_at_any_point_does_no_harm_when_it_wakes() {
 
 async fn random_history(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let job = JOBS[rng.usize(..JOBS.len())];
+    let job = rng.choice(cases(&JOBS)).unwrap();
     let world = World::new(job, format!("seed {seed}")).await;
     let World { sim, work } = &world;
     for _ in 0..rng.usize(1..=4) {
@@ -112,7 +117,7 @@ async fn random_history(seed: u64) {
         let (first, second) = (point(), point());
         match rng.u8(..4) {
             // An engine fences its own checkpoints, which this one does not model.
-            0 if job != Job::TwoPhase => world.overlap(first, second).await,
+            0 if job.0 != Job::TwoPhase => world.overlap(first, second).await,
             1 => work.run(&sim.process(Fault::Fail(first))).await.expect(&work.label),
             _ => {
                 let process = sim.process(Fault::Stall(first));

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use partwise::arrow::array::BinaryArray;
-use partwise::sink::{FileSink, SinkOptions};
+use partwise::sink::{FileSink, SinkOptions, TableFormat};
 use rustix::io::Errno;
 
 use super::disk::{Disk, Durable, Loss};
-use super::workload::{Job, Output, Workload};
+use super::workload::{Case, Job, Output, Workload, cases};
 use super::{assert_says, batch, sink};
 use crate::support::{Files, parts, read_files, write_files};
 
@@ -22,7 +22,7 @@ struct Local {
 }
 
 impl Local {
-    fn new(job: Job) -> Self {
+    fn new((job, _): Case) -> Self {
         let disk = Disk::new();
         let path = disk.root.join(if job == Job::SingleFile { "new/all.csv" } else { "new/out" });
         Self { disk, path }
@@ -39,7 +39,7 @@ impl Output for Local {
     }
 }
 
-async fn lose_power_at_every_sync(job: Job) {
+async fn lose_power_at_every_sync(job: Case) {
     let output = Local::new(job);
     let work = Arc::new(Workload::new(job, &output, "undisturbed").await);
     let recording = Arc::new(Mutex::new((Durable::new(&output.disk.root), Vec::new())));
@@ -76,28 +76,33 @@ async fn lose_power_at_every_sync(job: Job) {
 
 #[tokio::test]
 async fn streams_survive_a_power_loss_at_every_sync() {
-    for job in [Job::Compacting, Job::RowParts, Job::TwoPhase] {
+    for job in cases(&[Job::Compacting, Job::RowParts, Job::TwoPhase]) {
         lose_power_at_every_sync(job).await;
     }
 }
 
 #[tokio::test]
 async fn overwrites_and_rewrites_survive_a_power_loss_at_every_sync() {
-    for job in [Job::Overwrite, Job::Widening] {
+    for job in cases(&[Job::Overwrite, Job::Widening]) {
         lose_power_at_every_sync(job).await;
     }
 }
 
 #[tokio::test]
 async fn a_single_file_survives_a_power_loss_at_every_sync() {
-    lose_power_at_every_sync(Job::SingleFile).await;
+    lose_power_at_every_sync((Job::SingleFile, TableFormat::Hive)).await;
 }
 
 #[tokio::test]
 async fn a_job_recovers_from_any_one_sync_that_fails() {
     for failing in 0.. {
-        let output = Local::new(Job::Overwrite);
-        let work = Workload::new(Job::Overwrite, &output, &format!("sync {failing} fails")).await;
+        let output = Local::new((Job::Overwrite, TableFormat::Hive));
+        let work = Workload::new(
+            (Job::Overwrite, TableFormat::Hive),
+            &output,
+            &format!("sync {failing} fails"),
+        )
+        .await;
         let syncs = Arc::new(AtomicUsize::new(0));
         let counted = syncs.clone();
         output.disk.on_sync(move |_| {

@@ -206,7 +206,6 @@ async fn a_partition_is_marked_once_all_shares_have_passed_it() {
 #[tokio::test]
 async fn a_table_of_another_format_is_refused_and_left_alone() {
     for (file, format) in [
-        ("_delta_log/00000000000000000000.json", "Delta Lake"),
         ("metadata/00001-a.metadata.json", "Iceberg"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("_spark_metadata/0", "Spark stream"),

@@ -10,10 +10,13 @@ use partwise::Result;
 use partwise::arrow::array::{Int32Array, RecordBatch};
 use partwise::checkpoint::State;
 use partwise::clock::{Clock, ManualClock};
-use partwise::sink::{Checkpoint, CheckpointKind, Committable, FileSink, Opening, SinkOptions};
+use partwise::sink::{
+    Checkpoint, CheckpointKind, Committable, FileSink, Opening, SinkOptions, TableFormat,
+};
 
 use super::{batch, keyed, options, write};
-use crate::support::{Files, decode_parquet, is_part, parquet_columns, render};
+use crate::delta_log;
+use crate::support::{Files, decode_parquet, parquet_columns, render};
 
 const STEPS: i64 = 5;
 const ROWS_PER_STEP: i64 = 3;
@@ -36,6 +39,17 @@ pub enum Job {
     SingleFile,
 }
 
+/// A job, and what it writes.
+pub type Case = (Job, TableFormat);
+
+/// These jobs, with each table format that they can write.
+pub fn cases(jobs: &[Job]) -> Vec<Case> {
+    let hive = jobs.iter().map(|job| (*job, TableFormat::Hive));
+    let is_delta =
+        |job: &&Job| cfg!(feature = "delta") && !matches!(job, Job::RowParts | Job::SingleFile);
+    hive.chain(jobs.iter().filter(is_delta).map(|job| (*job, TableFormat::Delta))).collect()
+}
+
 /// Makes a sink for the output, and gives the files that are there now.
 pub trait Output {
     fn sink(&self, options: SinkOptions) -> FileSink;
@@ -45,6 +59,7 @@ pub trait Output {
 /// A job, and what the world outside its output knows of it.
 pub struct Workload {
     pub job: Job,
+    format: TableFormat,
     options: SinkOptions,
     clock: Arc<ManualClock>,
     /// The last step that a commit was acknowledged for.
@@ -60,7 +75,7 @@ fn step_rows(step: i64) -> RecordBatch {
 
 impl Workload {
     /// Also writes the rows that are there before the job.
-    pub async fn new(job: Job, output: &impl Output, label: &str) -> Self {
+    pub async fn new((job, format): Case, output: &impl Output, label: &str) -> Self {
         let extra: &[_] = match job {
             Job::Compacting => {
                 &[("compact-for", "15s"), ("success-file", "true"), ("partition-delay", "25s")]
@@ -71,8 +86,12 @@ impl Workload {
             Job::Widening => &[("accept-change", "true")],
             _ => &[],
         };
-        let all = [("threads", "1"), ("partition-by", "k")];
-        let base = if job == Job::SingleFile { &all[..1] } else { &all };
+        let is_delta = format == TableFormat::Delta;
+        let extra = Vec::from_iter(
+            extra.iter().copied().filter(|(name, _)| !is_delta || *name != "success-file"),
+        );
+        let all = [("threads", "1"), ("partition-by", "k"), ("table-format", "delta")];
+        let base = &all[..if job == Job::SingleFile { 1 } else { 2 + usize::from(is_delta) }];
         let old = keyed(OLD..OLD + 2);
         if matches!(job, Job::Overwrite | Job::OverwritePartitions) {
             let session = output.sink(options(base)).open(old.schema()).await.unwrap();
@@ -85,11 +104,12 @@ impl Workload {
         }
         Self {
             job,
-            options: options(&[base, extra].concat()),
+            format,
+            options: options(&[base, &extra].concat()),
             clock: Arc::new(ManualClock::new(0)),
             acknowledged: 0.into(),
             engine: Mutex::default(),
-            label: format!("{job:?}, {label}"),
+            label: format!("{job:?} to {format:?}, {label}"),
         }
     }
 
@@ -97,11 +117,12 @@ impl Workload {
     pub fn fork(&self, label: &str) -> Self {
         Self {
             job: self.job,
+            format: self.format,
             options: self.options.clone(),
             clock: Arc::new(ManualClock::new(self.clock.now())),
             acknowledged: self.acknowledged.load(Ordering::SeqCst).into(),
             engine: self.engine.lock().unwrap().clone().into(),
-            label: format!("{:?}, {label}", self.job),
+            label: format!("{:?} to {:?}, {label}", self.job, self.format),
         }
     }
 
@@ -189,10 +210,15 @@ impl Workload {
         committer.finish(STEPS as u64 + 1, Vec::new()).await.map(drop)
     }
 
+    fn visible(&self, files: &Files) -> Files {
+        let lacks_table = self.format == TableFormat::Delta && delta_log::commits(files).is_none();
+        if lacks_table { Files::new() } else { delta_log::visible(files) }
+    }
+
     /// The sorted ids in the visible parts, each of which must be whole.
     fn ids(&self, files: &Files) -> Vec<i64> {
         let mut rows = Vec::new();
-        for (name, bytes) in files.iter().filter(|(name, _)| is_part(name)) {
+        for (name, bytes) in &self.visible(files) {
             if name.ends_with(".csv") {
                 let text = str::from_utf8(bytes).unwrap();
                 assert!(
@@ -217,6 +243,12 @@ impl Workload {
         let ids = self.ids(files);
         let distinct: BTreeSet<i64> = ids.iter().copied().collect();
         let has_all = |mut ids: std::ops::Range<i64>| ids.all(|id| distinct.contains(&id));
+        if self.format == TableFormat::Delta && self.job != Job::Compacting {
+            let new = ids.iter().filter(|id| **id < OLD).count() as i64;
+            assert_eq!(new % ROWS_PER_STEP, 0, "half a commit shows: {}", self.label);
+            let is_mixed = self.options.mode.is_some() && ids.len() != 2 && ids.len() as i64 != new;
+            assert!(!is_mixed, "old and new rows show: {}", self.label);
+        }
         if self.options.mode.is_none() {
             assert_eq!(distinct.len(), ids.len(), "a row shows twice: {}", self.label);
             assert!(
@@ -240,7 +272,7 @@ impl Workload {
         assert_eq!(self.ids(files), expected, "{}", self.label);
         let markers = files.keys().filter(|name| name.ends_with("_SUCCESS")).count();
         assert_eq!(markers, 2 * usize::from(self.options.success_file), "{}", self.label);
-        for (_, part) in files.iter().filter(|(name, _)| name.ends_with(".parquet")) {
+        for (_, part) in self.visible(files).iter().filter(|(name, _)| name.ends_with(".parquet")) {
             assert_eq!(parquet_columns(part.clone()), ["id Int64"], "{}", self.label);
         }
     }
@@ -251,6 +283,7 @@ impl Workload {
         let count = |folder: &str| files.keys().filter(|name| name.contains(folder)).count();
         assert_eq!(count("/staging/"), 0, "{}", self.label);
         assert_eq!(count("/state/"), usize::from(self.job == Job::Compacting), "{}", self.label);
+        assert_eq!(delta_log::orphans(&files), [""; 0], "{}", self.label);
         self.check_rows(&files);
     }
 }

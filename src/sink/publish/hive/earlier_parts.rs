@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::HivePublisher;
-use super::summary::{format_of, has_parquet_parts};
-use crate::format::ParquetPart;
-use crate::partition::unescape;
+use super::summary::has_parquet_parts;
+use crate::format::{Format, ParquetPart};
+use crate::partition::levels;
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
 use crate::sink::publish::Destination;
@@ -30,15 +30,14 @@ impl HivePublisher {
         let mut found = own.clone();
         // Its columns are compared as this job would store them. Some it could not store at all.
         let format = ParquetPart::open(file, &own.columns).and_then(|reader| {
-            format_of(job, &TableDefinition { columns: reader.schema().clone(), ..own.clone() })
+            Format::new(reader.schema().clone(), &job.sink.format_options(), None)
         });
         if let Ok(format) = format {
             found.columns = format.stored_schema().clone();
         }
         // A pattern or a partitioner of the user's may make any directories, and has no columns.
         if !own.partition_columns.fields().is_empty() {
-            let keys = split(part).0.split('/').filter_map(|name| name.split_once('='));
-            let keys = keys.map(|(key, _)| Field::new(unescape(key), DataType::Utf8, true));
+            let keys = levels(split(part).0).map(|(key, _)| Field::new(key, DataType::Utf8, true));
             found.partition_columns = Arc::new(Schema::new(keys.collect::<Vec<_>>()));
         }
         let fit = found.fit(own);

@@ -10,11 +10,11 @@ use async_trait::async_trait;
 
 use self::metastore::Registrar;
 use self::operation::OutputChange;
-use super::contract::{Destination, Publisher, Replacement, View};
+use super::contract::{Destination, Publisher, Replacement, TableFile, View};
+use super::files::is_visible;
 use super::output_log::OutputLog;
 use super::overwrite::Granularity;
 use super::{files, overwrite};
-use crate::partition::is_hidden;
 use crate::sink::log::entry::{Acceptor, Entry, Overwrite};
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
@@ -27,11 +27,6 @@ use crate::store::{for_each, join, retry, split};
 use crate::{Error, Result};
 
 const SUCCESS: &str = "_SUCCESS";
-
-/// Spark skips a name that starts with `.` or `_`, unless it is a partition's.
-fn is_visible(path: &str) -> bool {
-    !path.split('/').any(|name| is_hidden(name) && !name.contains('='))
-}
 
 #[derive(Debug, Clone)]
 pub(super) struct HiveDestination {
@@ -73,6 +68,13 @@ impl Destination for HiveDestination {
         let mut files = self.place.output.list_all().await?;
         files.retain(|path| is_visible(path));
         Ok(files)
+    }
+
+    async fn sized_files(&self) -> Result<Vec<TableFile>> {
+        let listed = self.place.output.list_details().await?.into_iter();
+        // A partition's marker goes with its rows.
+        let listed = listed.filter(|(path, ..)| is_visible(path.trim_end_matches(SUCCESS)));
+        Ok(listed.map(|(path, bytes, _)| TableFile { name: path.clone(), path, bytes }).collect())
     }
 
     async fn replaceable_files(&self) -> Result<Vec<String>> {
@@ -125,9 +127,9 @@ impl Publisher for HivePublisher {
         self.output.has_accepted(proposal)
     }
 
-    fn publications(&self, log_id: &str) -> u64 {
+    async fn publications(&mut self, log_id: &str) -> Result<u64> {
         let own = self.output.entry.accepted.values().filter(|last| last.log_id == log_id);
-        own.map(|last| last.publications).max().unwrap_or(0)
+        Ok(own.map(|last| last.publications).max().unwrap_or(0))
     }
 
     fn table(&self, job: &JobLog) -> Option<&TableDefinition> {
@@ -138,8 +140,8 @@ impl Publisher for HivePublisher {
         self.withdraw(job).await
     }
 
-    fn is_overtaken(&self, overwrite: &Overwrite) -> bool {
-        self.output.entry.was_replaced(&overwrite.scope(), overwrite.generation)
+    async fn is_overtaken(&mut self, overwrite: &Overwrite, _job: &JobLog) -> Result<bool> {
+        Ok(self.output.entry.was_replaced(&overwrite.scope(), overwrite.generation))
     }
 
     fn adopt(&mut self, _job: &JobLog, _plan: &Plan) -> Result<Option<Error>> {
@@ -155,6 +157,14 @@ impl Publisher for HivePublisher {
 
     async fn snapshot(&mut self) -> Result<FileSnapshot> {
         overwrite::snapshot(&self.destination.place, &mut self.output, &self.destination).await
+    }
+
+    async fn settled_files(&mut self) -> Result<(u64, Vec<TableFile>)> {
+        let (destination, output) = (&self.destination, &mut self.output);
+        let list = || destination.sized_files();
+        let (files, _) =
+            overwrite::list_settled(&destination.place, output, list, |file| &file.name).await?;
+        Ok((output.entry.generation, files))
     }
 
     async fn start(&mut self, job: &mut JobLog) -> Result<()> {
@@ -176,16 +186,7 @@ impl Publisher for HivePublisher {
     }
 
     fn merge_key(&self, job: &JobLog, file: &StagedFile) -> Option<Content> {
-        let may_merge = match file.content {
-            Content::Rows { .. } => true,
-            Content::Parquet { .. } => {
-                // Unless asked to compact, writing a sizeable file a second time is not worth it.
-                let is_wanted = job.sink.compacts() || file.bytes < job.sink.options.roll_size / 16;
-                is_wanted && job.plan.as_ref().is_some_and(|plan| plan.content(0) == file.content)
-            }
-            Content::Bulk | Content::Rejects => false,
-        };
-        may_merge.then(|| file.content.clone())
+        files::merge_key(job, file)
     }
 
     fn rolls_early(&self) -> bool {
@@ -193,7 +194,7 @@ impl Publisher for HivePublisher {
     }
 
     async fn plan(
-        &self,
+        &mut self,
         job: &JobLog,
         next: &mut Entry,
         kind: CheckpointKind,

@@ -124,7 +124,7 @@ impl HivePublisher {
                 return Ok(true);
             }
             let verdict = match change {
-                OutputChange::Overwrite(Replacement { scope, generation, files }) => {
+                OutputChange::Overwrite(Replacement { scope, generation, files, .. }) => {
                     self.judge_overwrite(job, scope, *generation, files).await?
                 }
                 OutputChange::Columns { from, to, rewritten } => {

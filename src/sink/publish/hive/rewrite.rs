@@ -4,7 +4,6 @@
 //! anything shows. One operation then renames each over the part that it was made from.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,17 +12,16 @@ use tokio::task::spawn_blocking;
 
 use super::HivePublisher;
 use super::operation::OutputChange;
-use super::summary::{format_of, has_parquet_parts, stage_summary};
-use crate::fit::{self, Missing};
-use crate::format::{Format, ParquetPart};
+use super::summary::{has_parquet_parts, stage_summary};
+use crate::format::ParquetPart;
 use crate::sink::log::entry::{Entry, Overwrite, Rewrite};
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::siblings;
 use crate::sink::log::table::TableDefinition;
 use crate::sink::place::JobPaths;
 use crate::sink::publish::Destination;
-use crate::sink::staged::{Content, StagedFile, is_part_name};
-use crate::sink::write::{OpenPart, Staging};
+use crate::sink::recode::Recoder;
+use crate::sink::staged::{StagedFile, is_part_name};
 use crate::store::split;
 use crate::{Error, Result};
 
@@ -99,8 +97,7 @@ impl HivePublisher {
 
         let rewriter = Arc::new(Rewriter {
             place: job.place.clone(),
-            staging: job.staging.clone(),
-            format: format_of(job, to)?,
+            recoder: Recoder::new(job, to)?,
             has_new_encoding: from.is_legacy_hive != to.is_legacy_hive,
             table: to.clone(),
         });
@@ -131,8 +128,7 @@ impl HivePublisher {
 
 struct Rewriter {
     place: JobPaths,
-    staging: Arc<Staging>,
-    format: Format,
+    recoder: Recoder,
     table: TableDefinition,
     /// Whether every part must be written again, whatever its types.
     has_new_encoding: bool,
@@ -142,45 +138,20 @@ impl Rewriter {
     /// The staged part with the table's types, or `None` if it has them or is gone.
     async fn rewrite(self: Arc<Self>, part: String) -> Result<Option<StagedFile>> {
         let Some(file) = self.place.output.open_file(&part).await? else { return Ok(None) };
-        let (this, name) = (self.clone(), part.clone());
-        match spawn_blocking(move || this.encode(file, name)).await? {
-            Ok(Some(file)) => file.finish(self.staging.tries).await.map(Some),
-            Ok(None) => Ok(None),
-            Err(error) if error.is_transient() => Err(error),
-            Err(error) => {
-                let problem =
-                    format!("{}/{part} cannot get the new types: {}", self.place, error.message());
-                Err(Error::conflict(problem).with_help(
-                    error.help().unwrap_or(
-                        "nothing has changed; choose types that hold every stored value",
-                    ),
-                ))
-            }
-        }
-    }
-
-    fn encode(&self, file: File, name: String) -> Result<Option<OpenPart>> {
-        let columns = &self.table.columns;
-        let reader = ParquetPart::open(file, columns)?;
+        let columns = self.table.columns.clone();
+        let reader = spawn_blocking(move || ParquetPart::open(file, &columns)).await?;
+        let reader =
+            reader.map_err(|error| error.context(format_args!("{}/{part}", self.place)))?;
         if !self.has_new_encoding && !self.table.has_other_types(reader.schema()) {
             return Ok(None);
         }
-        if !is_part_name(split(&name).1) {
-            return Err(Error::conflict("partwise did not write it").with_help("move it away"));
+        if !is_part_name(split(&part).1) {
+            let problem = format!(
+                "{}/{part} cannot get the new types: partwise did not write it",
+                self.place
+            );
+            return Err(Error::conflict(problem).with_help("move it away"));
         }
-        if self.format.stored_schema().fields() != columns.fields() {
-            return Err(Error::conflict("this run has another unit for timestamps")
-                .with_help("give the --timestamp-unit that the output was written with"));
-        }
-        let mut part = self.staging.create(&self.staging.spill(), Content::Bulk, |_| name);
-        part.start(self.format.create()?)?;
-        for batch in reader.batches(self.staging.memory / 8 / self.staging.threads) {
-            let batch = self.format.conform(&fit::batch(&batch?, columns, Missing::Null)?)?;
-            self.format
-                .encode(&batch, u64::MAX)?
-                .into_iter()
-                .try_for_each(|block| part.append(block))?;
-        }
-        part.seal().map(|()| Some(part))
+        self.recoder.recode(vec![part.clone()], part).await.map(Some)
     }
 }
