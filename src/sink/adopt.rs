@@ -18,7 +18,7 @@ impl FileSink {
         let mut sink = self.clone();
         let format = table_format(self).await?;
         (sink.options.table_format, sink.adopted) = (Some(format), None);
-        sink.check()?;
+        sink.check_table_options()?;
         let redefines = self.options.mode == Some(Mode::Overwrite) && self.options.accept_change;
         if format == TableFormat::Hive || redefines {
             return Ok(sink);

@@ -178,14 +178,14 @@ impl FileSink {
                 "--success-file and --metastore need an output directory",
             ));
         }
-        if options.table_format == Some(TableFormat::Delta) {
-            self.check_table_options()?;
-        }
-        Ok(())
+        self.check_table_options()
     }
 
     /// Refuses what a table with a log of its own cannot hold.
-    fn check_table_options(&self) -> Result<()> {
+    pub(super) fn check_table_options(&self) -> Result<()> {
+        if self.options.table_format != Some(TableFormat::Delta) {
+            return Ok(());
+        }
         let (options, format) = (&self.options, &self.options.format);
         let other_unit = format.timestamp_unit.is_some_and(|unit| unit != TimestampUnit::Us);
         let refused = [

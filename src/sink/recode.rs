@@ -1,15 +1,16 @@
 //! Writing the rows of finished Parquet parts again: with other types, or into fewer files.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::log::job_log::JobLog;
 use super::log::table::TableDefinition;
+use super::snapshot::lost_race;
 use super::staged::{Content, StagedFile};
 use super::write::{OpenPart, Staging};
 use crate::fit::{self, Missing};
@@ -45,45 +46,17 @@ impl Recoder {
     /// One staged file with the rows of all `sources` in order, in row groups as large as memory allows.
     /// A value that would change is an error.
     pub async fn recode(&self, sources: Vec<String>, target: String) -> Result<StagedFile> {
-        let this = self.clone();
-        let part = spawn_blocking(move || this.encode(&sources, target)).await??;
-        part.finish(self.staging.tries).await
-    }
-
-    fn encode(&self, sources: &[String], target: String) -> Result<OpenPart> {
         let mut part = self.staging.create(&self.staging.spill(), Content::Bulk, |_| target);
         part.start(self.format.create()?)?;
-        // The rows exist three times while they are joined and encoded.
-        let budget = (self.staging.memory / 4 / self.staging.threads).min(GROUP_BYTES);
-        let (mut waiting, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut writer =
+            GroupWriter { recoder: self.clone(), part, waiting: Vec::new(), rows: 0, bytes: 0 };
         for source in sources {
-            let explain = |error: Error| self.explain(source, error);
-            let file = Handle::current().block_on(self.output.open_file(source))?;
-            let file = file.ok_or_else(|| super::snapshot::lost_race(&self.output))?;
-            let reader = ParquetPart::open(file, &self.columns).map_err(explain)?;
-            reader.check_recodable().map_err(explain)?;
-            for batch in reader.batches(budget / 2) {
-                let fitted =
-                    batch.and_then(|batch| fit::batch(&batch, &self.columns, Missing::Null));
-                let batch =
-                    fitted.and_then(|batch| self.format.conform(&batch)).map_err(explain)?;
-                (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
-                waiting.push(batch);
-                if rows >= GROUP_ROWS || bytes >= budget {
-                    self.append(&mut part, std::mem::take(&mut waiting))?;
-                    (rows, bytes) = (0, 0);
-                }
-            }
+            let file =
+                self.output.open_file(&source).await?.ok_or_else(|| lost_race(&self.output))?;
+            let added = spawn_blocking(move || writer.add(file).map(|()| writer)).await?;
+            writer = added.map_err(|error| self.explain(&source, error))?;
         }
-        self.append(&mut part, waiting)?;
-        part.seal().map(|()| part)
-    }
-
-    fn append(&self, part: &mut OpenPart, batches: Vec<RecordBatch>) -> Result<()> {
-        let Some(first) = batches.first() else { return Ok(()) };
-        let rows = concat_batches(first.schema_ref(), &batches)?;
-        drop(batches);
-        self.format.encode(&rows, u64::MAX)?.into_iter().try_for_each(|block| part.append(block))
+        spawn_blocking(move || writer.seal()).await??.finish(self.staging.tries).await
     }
 
     fn explain(&self, source: &str, error: Error) -> Error {
@@ -96,5 +69,47 @@ impl Recoder {
             .help()
             .unwrap_or("it is unchanged; the table's types must hold every stored value");
         Error::conflict(problem).with_help(help)
+    }
+}
+
+/// One file in the making, and the rows of its next row group.
+struct GroupWriter {
+    recoder: Recoder,
+    part: OpenPart,
+    waiting: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl GroupWriter {
+    fn add(&mut self, file: File) -> Result<()> {
+        let Recoder { staging, format, columns, .. } = self.recoder.clone();
+        // The rows exist three times while they are joined and encoded.
+        let budget = (staging.memory / 4 / staging.threads).min(GROUP_BYTES);
+        let reader = ParquetPart::open(file, &columns)?;
+        reader.check_recodable()?;
+        for batch in reader.batches(budget / 2) {
+            let batch = format.conform(&fit::batch(&batch?, &columns, Missing::Null)?)?;
+            self.rows += batch.num_rows();
+            self.bytes += batch.get_array_memory_size();
+            self.waiting.push(batch);
+            if self.rows >= GROUP_ROWS || self.bytes >= budget {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(first) = self.waiting.first() else { return Ok(()) };
+        let rows = concat_batches(first.schema_ref(), &self.waiting)?;
+        (self.waiting, self.rows, self.bytes) = (Vec::new(), 0, 0);
+        let blocks = self.recoder.format.encode(&rows, u64::MAX)?;
+        blocks.into_iter().try_for_each(|block| self.part.append(block))
+    }
+
+    fn seal(mut self) -> Result<OpenPart> {
+        self.flush()?;
+        self.part.seal().map(|()| self.part)
     }
 }

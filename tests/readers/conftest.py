@@ -40,8 +40,13 @@ class Partwise:
         return [self.binary, "run", source, "-o", output, "--partition-by", ",".join(keys), *flags]
 
     def run(self, *arguments):
-        ended = subprocess.run(self.command(*arguments), capture_output=True, text=True)
+        self.call(*self.command(*arguments)[1:])
+
+    def call(self, *arguments):
+        """Runs any command, and returns what it prints."""
+        ended = subprocess.run([self.binary, *arguments], capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
+        return ended.stdout
 
     def write(self, table, folder, keys, *flags):
         """Sends an Arrow table through the command, by way of a Parquet file."""
@@ -66,6 +71,10 @@ def spark(pytestconfig, tmp_path_factory):
         map={
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
+            "spark.driver.extraClassPath": f"{os.environ['PARTWISE_SERVICES']}/delta-spark/*",
+            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+            "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+            "spark.databricks.delta.snapshotPartitions": "2",
             "spark.driver.memory": "2g",
             "spark.driver.extraJavaOptions": java,
             "spark.sql.session.timeZone": "UTC",

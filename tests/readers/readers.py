@@ -102,12 +102,17 @@ class DuckDB:
 
 
 class Polars:
-    def read(self, output, where=None):
+    def rows(self, output):
         import polars as pl
 
         kinds = pl.from_arrow(pa.schema(output.partition_fields).empty_table()).schema
         glob = f"{output.path}/**/*.parquet"
-        rows = pl.scan_parquet(glob, hive_partitioning=True, hive_schema=kinds)
+        return pl.scan_parquet(glob, hive_partitioning=True, hive_schema=kinds)
+
+    def read(self, output, where=None):
+        import polars as pl
+
+        rows = self.rows(output)
         if where:
             name, operator, value = where
             if value is None:

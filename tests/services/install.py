@@ -1,4 +1,4 @@
-"""Fetches the servers from conda-forge, PyPI, npm and Debian into a cache folder. Needs no root."""
+"""Fetches the servers from conda-forge, PyPI, npm, Maven and Debian into a cache folder."""
 
 import os
 import shutil
@@ -31,6 +31,12 @@ def oldest_spark(target: Path) -> None:
     """Spark 3.3, with the Python and the Java of its day."""
     conda(target, "python=3.10", "pip", "openjdk=17")
     call(target / "bin/pip", "install", "-q", "pyspark==3.3.4")
+
+
+def maven(target: Path, pom: str) -> None:
+    """The jars that a POM file in this folder depends on, but for those that Spark has itself."""
+    options = [f"-DoutputDirectory={target}", "-DincludeGroupIds=io.delta,io.unitycatalog"]
+    call("mvn", "-q", "-B", "-f", HERE / pom, "dependency:copy-dependencies", *options)
 
 
 def azurite(target: Path) -> None:
@@ -97,6 +103,7 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "trino": lambda target: conda(target, "--no-deps", "trino-server=434"),
     "spark": spark,
     "oldest-spark": oldest_spark,
+    "delta-spark": lambda target: maven(target, "delta-spark.pom.xml"),
     "azurite": azurite,
     "kafka": kafka,
     "hdfs": hdfs,

@@ -112,6 +112,7 @@ impl Maintenance {
     }
 
     async fn own_sink(&self) -> Result<FileSink> {
+        self.sink.check()?;
         let store = self.sink.store();
         let is_missing = store.local_path().is_some_and(|path| !path.is_dir());
         if is_missing || self.sink.is_single_file() {

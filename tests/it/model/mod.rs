@@ -206,7 +206,7 @@ impl World {
             // A log that was copied and emptied looks rewritten once that copy is gone.
             || (says("app.log has been rewritten") && self.inbox.has_lost_a_log())
             || says("`on_equal_file`")
-            || (says("is no directory") && self.output.files().is_empty())
+            || (says("is no directory") && (is_contested || self.output.files().is_empty()))
             // A single file keeps the columns and the types that it began with.
             || (says("the columns have changed") && self.output.file().is_some())
             || (error.kind() == ErrorKind::Conflict && (is_contested || !self.is_settled));

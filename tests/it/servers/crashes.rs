@@ -139,6 +139,75 @@ fn every_record_lands_once_on_hdfs() {
     every_record_lands_once(Target::hdfs);
 }
 
+/// A reader looks all the while, and another process compacts the table.
+#[cfg(feature = "delta")]
+fn every_record_lands_once_in_delta(output: fn() -> Target) {
+    use crate::delta_log::{orphans, visible};
+
+    let _servers = SERVERS.read();
+    let (output, topic, scratch) = (output(), Topic::new(PARTITIONS), Scratch::new());
+    let job = [
+        "run",
+        &topic.url,
+        "-o",
+        &output.url,
+        "--table-format",
+        "delta",
+        "--checkpoint-interval",
+        "150ms",
+    ];
+    let ids = |files: &support::Files| {
+        let batches =
+            Vec::from_iter(visible(files).into_values().flat_map(support::decode_parquet));
+        let mut ids =
+            Vec::from_iter(support::render(&batches).iter().map(|id| id.parse::<u32>().unwrap()));
+        ids.sort_unstable();
+        ids
+    };
+    // The log is read first, so all that it names is in the second reading.
+    let look = || {
+        let is_log = |name: &String| name.starts_with("_delta_log/");
+        let (mut log, mut files) =
+            (support::read_files(&output.copy()), support::read_files(&output.copy()));
+        log.retain(|name, _| is_log(name));
+        files.retain(|name, _| !is_log(name));
+        files.append(&mut log);
+        files
+    };
+    let sent = while_sending(
+        &topic,
+        0,
+        |id| format!("{{\"id\":{id}}}"),
+        || {
+            thread::scope(|threads| {
+                let killing = threads.spawn(|| kill_repeatedly(&scratch, &job, &output));
+                while !killing.is_finished() {
+                    let files = look();
+                    if crate::delta_log::commits(&files).is_some() {
+                        assert!(ids(&files).is_sorted_by(|a, b| a < b), "a row shows twice");
+                        succeeds(&scratch, &["compact", &output.url]);
+                    }
+                    thread::sleep(Duration::from_millis(300));
+                }
+            });
+        },
+    );
+    succeeds(&scratch, &[&job[..], &["--until-end"]].concat());
+    let files = look();
+    assert!(ids(&files).into_iter().eq(0..sent));
+    assert_eq!(orphans(&files), [""; 0]);
+    output.assert_is_tidy();
+}
+
+#[cfg(feature = "delta")]
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_in_a_delta_table_on_each_store() {
+    for output in [Target::disk, Target::minio, Target::hdfs] {
+        every_record_lands_once_in_delta(output);
+    }
+}
+
 #[test]
 #[ignore = "needs tests/services/run"]
 fn word_counts_from_kafka_to_hdfs_are_right_across_kills() {
