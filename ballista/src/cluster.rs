@@ -167,7 +167,7 @@ impl Cluster {
     ) -> Result<Vec<Committable>, Fault> {
         let stage = Stage {
             output: output.location.clone(),
-            options: output.options.clone(),
+            options: output.executor_options().await?,
             epoch,
             checkpoint: newest_entry(&output.sink).await?.unwrap_or(epoch),
         };

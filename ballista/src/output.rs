@@ -21,7 +21,7 @@ use partwise::{Error, Result};
 use crate::{Pairs, pairs};
 
 /// Options that may hold secrets, and that executors can do without.
-const WITHHELD: [&str; 3] = ["store-option", "metastore", "table"];
+const WITHHELD: [&str; 5] = ["store-option", "metastore", "table", "catalog", "catalog-option"];
 
 /// The starts of the options' names that decide what the directories and files hold.
 const SHAPING: [&str; 5] = ["partition-by", "time-zone", "format", "compat", "output-"];
@@ -68,6 +68,15 @@ impl Output {
     #[must_use]
     pub fn with_event_time(self, expression: impl Into<String>) -> Self {
         Self { event_time: Some(expression.into()), ..self }
+    }
+
+    /// The options for executors, with the format and the partitioning that the output has now.
+    pub(crate) async fn executor_options(&self) -> Result<Pairs> {
+        let (adopted, mut options) = (self.sink.adopt_table().await?, self.options.clone());
+        options.retain(|(name, _)| name != "table-format" && name != "partition-by");
+        options.push(("table-format".into(), adopted.table_format().await?.to_string()));
+        options.extend(adopted.options().partition_by.iter().map(|term| ("partition-by".into(), term.clone())));
+        Ok(options)
     }
 
     /// What a finished job must have been written with, for a new run to have nothing to do.

@@ -83,7 +83,8 @@ impl Stage {
     /// the task, and the same in a second attempt.
     async fn writer(&self, sink: &FileSink, schema: SchemaRef) -> Result<Writer> {
         self.check_owner(sink).await?;
-        sink.writer(schema, self.epoch)
+        // An executor has no way to a catalog. The commit checks each file against the table anyway.
+        sink.adopt_table().await.as_ref().unwrap_or(sink).writer(schema, self.epoch)
     }
 
     async fn prepare(&self, sink: &FileSink, writer: &Writer) -> Result<Vec<Committable>> {

@@ -42,6 +42,23 @@ pub trait BulkWriter: Send {
     fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 }
 
+/// Gives columns the ids by which Iceberg finds them. Files that have those also keep to the types and the
+/// encodings that all of its readers know.
+pub(crate) trait FieldNumbering: Debug + Send + Sync {
+    /// The same fields, each with its id in its metadata, at every depth.
+    fn number(&self, fields: &Fields) -> Result<Fields>;
+}
+
+/// The id of each field, at every depth.
+#[cfg(feature = "tables")]
+pub(crate) fn field_ids(fields: &Fields) -> Vec<Option<String>> {
+    let schema = arrow::datatypes::Schema::new(fields.clone());
+    let id = |field: &arrow::datatypes::Field| {
+        field.metadata().get(::parquet::arrow::PARQUET_FIELD_ID_META_KEY).cloned()
+    };
+    schema.flattened_fields().into_iter().map(id).collect()
+}
+
 /// A format of the user's own.
 #[derive(Debug, Clone)]
 pub(crate) enum CustomFormat {

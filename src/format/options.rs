@@ -130,6 +130,8 @@ options! {
     internal {
         /// Settings for the stock Parquet encoder, which then writes every column.
         writer_properties: Option<WriterPropertiesPtr>,
+        /// What gives Parquet columns their ids.
+        numbering: Option<std::sync::Arc<dyn super::FieldNumbering>>,
     }
     setters format_setters;
 }

@@ -147,7 +147,7 @@ impl Job {
         let mut deletes = Vec::new();
         if let Some(sink) = &self.sink {
             if !start.query.schema.fields().is_empty() {
-                sink.describe(&start.query.schema)?;
+                sink.adopt_table().await?.describe(&start.query.schema)?;
             }
             if self.mode != JobMode::Stream || saved.committed.is_none() {
                 deletes = sink.would_delete().await?;

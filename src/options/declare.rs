@@ -244,6 +244,12 @@ macro_rules! choices {
         pub enum $name {
             $($(#[doc = $help])+ $variant,)+
         }
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str($crate::options::Choice::name(*self))
+            }
+        }
+
 
         impl $crate::options::Choice for $name {
             const VARIANTS: &[(Self, &[&str], &str)] =

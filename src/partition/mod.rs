@@ -2,6 +2,8 @@
 
 mod hive;
 mod time;
+#[cfg(feature = "iceberg")]
+pub(crate) mod transform;
 mod value;
 
 use std::fmt::Debug;
@@ -66,12 +68,25 @@ struct Level {
     names: Vec<String>,
 }
 
+/// Partitions that are computed from columns which stay in the files.
+trait HiddenPartitions: Debug + Send + Sync {
+    /// Each, in the words of `--partition-by`.
+    fn terms(&self) -> Vec<String>;
+
+    /// The names and the types of their directories.
+    fn fields(&self) -> Vec<FieldRef>;
+
+    /// At least one level.
+    fn levels(&self, batch: &RecordBatch, escapes_last_dot: bool) -> Result<Vec<Level>>;
+}
+
 /// All the ways of partitioning, bound to a schema. With none, rows go to the base path.
 #[derive(Debug)]
 pub(crate) struct Router {
     time: Option<TimePartitioner>,
     columns: Vec<(usize, FieldRef)>,
     custom: Option<Arc<dyn Partitioner>>,
+    hidden: Option<Box<dyn HiddenPartitions>>,
     zone: Tz,
     /// The columns that stay in the files.
     stored: Vec<usize>,
@@ -115,7 +130,25 @@ impl Router {
                 ));
             }
         }
-        Ok(Self { time, columns, custom, zone, stored, escapes_last_dot: false })
+        Ok(Self { time, columns, custom, hidden: None, zone, stored, escapes_last_dot: false })
+    }
+
+    /// Iceberg's way: every column is stored, and `terms` may be transforms of them.
+    #[cfg_attr(not(feature = "iceberg"), expect(unused_variables, unused_mut))]
+    pub fn hidden(stored: &Schema, terms: &[String]) -> Result<Self> {
+        let mut router = Self::new(stored, &[], &TimeBuckets::None, Tz::UTC, None)?;
+        #[cfg(feature = "iceberg")]
+        router.hidden.replace(Box::new(transform::Term::parse_all(terms, stored)?));
+        Ok(router)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.hidden.is_some()
+    }
+
+    /// The hidden partitions, in the words of `--partition-by`.
+    pub fn terms(&self) -> Option<Vec<String>> {
+        self.hidden.as_ref().map(|hidden| hidden.terms())
     }
 
     /// The indices of the columns that stay in the files.
@@ -153,7 +186,11 @@ impl Router {
         let time = self.time.iter().flat_map(TimePartitioner::columns);
         let time = time.map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
         let values = self.columns.iter().map(|(_, field)| hive::partition_field(field));
-        Arc::new(Schema::new(time.chain(values).collect::<Vec<_>>()))
+        Arc::new(Schema::new(
+            time.chain(values)
+                .chain(self.hidden.iter().flat_map(|hidden| hidden.fields()))
+                .collect::<Vec<_>>(),
+        ))
     }
 
     /// The zone of the times in directory names, if there are any.
@@ -186,6 +223,9 @@ impl Router {
         for (index, field) in &self.columns {
             let (values, escapes_last_dot) = (batch.column(*index), self.escapes_last_dot);
             levels.push(hive::level(field.name(), values, self.zone, escapes_last_dot)?);
+        }
+        if let Some(hidden) = &self.hidden {
+            levels.extend(hidden.levels(batch, self.escapes_last_dot)?);
         }
         if let Some(custom) = &self.custom {
             levels.push(custom_level(&custom.directories(batch)?, batch.num_rows())?);

@@ -20,16 +20,18 @@ impl FileSink {
         (sink.options.table_format, sink.adopted) = (Some(format), None);
         sink.check_table_options()?;
         let redefines = self.options.mode == Some(Mode::Overwrite) && self.options.accept_change;
-        if format == TableFormat::Hive || redefines {
+        if format == TableFormat::Hive {
             return Ok(sink);
         }
-        if let Some(table) = destination(&sink).await?.view().await?.table {
+        let destination = destination(&sink).await?;
+        if format == TableFormat::Iceberg {
+            sink.options.format.numbering = destination.numbering(redefines).await?;
+        }
+        if !redefines && let Some(table) = destination.view().await?.table {
             if sink.options.partition_by.is_empty() && !sink.needs_time() {
-                let keys = table.partition_columns.fields().iter();
-                sink.options.partition_by = keys.map(|key| key.name().clone()).collect();
+                sink.options.partition_by = table.partition_by();
             }
-            let all = table.columns.fields().iter().chain(table.partition_columns.fields());
-            sink.adopted = Some(all.cloned().collect());
+            sink.adopted = Some(table.all_columns());
         }
         Ok(sink)
     }
@@ -37,14 +39,25 @@ impl FileSink {
     /// These columns with the names and the types that the adopted table has for them. With
     /// `accept_change`, a type that the table's cannot hold stays, and the table is then rewritten.
     pub(super) fn in_table_types(&self, schema: &Schema) -> Result<Fields> {
-        let Some(table) = &self.adopted else { return Ok(schema.fields().clone()) };
+        if self.adopted.is_none() && !self.options.is_iceberg() {
+            return Ok(schema.fields().clone());
+        }
         let choose = |own: &DataType, table: &DataType| {
             let holds_own =
                 fit::is_exact_cast(own, table) || (table.is_floating() && own.is_integer());
             if holds_own || !self.options.accept_change { table.clone() } else { own.clone() }
         };
         let stored = stored_fields(schema.fields())?;
-        let adopted = align(&stored, table, &choose);
+        // Iceberg has no integers of fewer than 32 bits.
+        let widen = |own: &DataType, _: &DataType| match own {
+            DataType::Int8 | DataType::Int16 if self.options.is_iceberg() => DataType::Int32,
+            own => own.clone(),
+        };
+        let adopted = align(
+            &align(&stored, &stored, &widen),
+            &self.adopted.clone().unwrap_or_default(),
+            &choose,
+        );
         // The encoder converts a type that is stored as the table's, by the options' rules.
         let keep_if_same = |((given, stored), adopted): ((&FieldRef, &FieldRef), &FieldRef)| {
             let is_same = stored.data_type() == adopted.data_type() && !given.data_type().is_null();
@@ -56,7 +69,7 @@ impl FileSink {
 }
 
 /// The same fields, with each name at any depth in the letter case that `table` has for it.
-#[cfg(feature = "delta")]
+#[cfg(feature = "tables")]
 pub(super) fn with_table_names(fields: &Fields, table: &Fields) -> Fields {
     align(fields, table, &|own, _| own.clone())
 }

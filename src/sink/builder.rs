@@ -39,6 +39,15 @@ impl FileSink {
     pub fn builder_in(store: Store) -> FileSinkBuilder {
         FileSinkBuilder::new(OutputTarget::Store(store))
     }
+
+    /// As [`builder`](Self::builder), for a table in an Iceberg REST catalog. End it with
+    /// [`connect`](FileSinkBuilder::connect).
+    #[cfg(feature = "iceberg")]
+    pub fn builder_in_catalog(url: &str, table: &str) -> FileSinkBuilder {
+        let unknown = crate::Error::bad_config("only the catalog knows where this table is")
+            .with_help("call connect in place of build");
+        FileSinkBuilder::new(OutputTarget::Location(Err(unknown))).catalog(url).table(table)
+    }
 }
 
 #[derive(Debug)]
@@ -95,6 +104,18 @@ impl FileSinkBuilder {
     pub fn writer_properties(mut self, properties: WriterProperties) -> Self {
         self.options.format.writer_properties = Some(Arc::new(properties));
         self
+    }
+
+    /// As [`build`](Self::build), and asks the catalog for the table's location and for credentials.
+    #[cfg(feature = "iceberg")]
+    pub async fn connect(mut self) -> Result<FileSink> {
+        if let OutputTarget::Location(location) = &self.target
+            && self.options.catalog.is_some()
+        {
+            let store = super::publish::locate(location.as_deref().ok(), &self.options).await?;
+            self.target = OutputTarget::Store(store);
+        }
+        self.build()
     }
 
     /// The sink, unless its settings do not go together. This touches no file.

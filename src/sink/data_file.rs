@@ -80,12 +80,13 @@ impl DataFile {
         if !self.is_parquet {
             return Ok(Vec::new());
         }
-        Footer::read(&self.store, &self.path, self.bytes).await?.statistics()
+        Footer::read(&self.store, &self.path, self.bytes).await?.statistics().collect()
     }
 }
 
 /// The footer of a Parquet file that partwise wrote.
-pub(super) struct Footer(ArrowReaderMetadata);
+#[derive(Debug)]
+pub(super) struct Footer(pub ArrowReaderMetadata);
 
 impl Footer {
     /// Most footers fit, so that one request is enough.
@@ -107,9 +108,14 @@ impl Footer {
         self.0.schema()
     }
 
-    pub fn statistics(&self) -> Result<Vec<ColumnStatistics>> {
+    pub fn column(&self, name: &str) -> Result<ColumnStatistics> {
+        column_statistics(&self.0, name)
+    }
+
+    /// Those of each column that is not nested.
+    pub fn statistics(&self) -> impl Iterator<Item = Result<ColumnStatistics>> {
         let flat = self.schema().fields().iter().filter(|field| !field.data_type().is_nested());
-        flat.map(|field| column_statistics(&self.0, field.name())).collect()
+        flat.map(|field| self.column(field.name()))
     }
 }
 

@@ -55,6 +55,9 @@ pub struct FileSink {
     rolling: Option<Arc<dyn RollingPolicy>>,
     pub(super) commit_policy: Option<Arc<dyn PartitionCommitPolicy>>,
     state: Option<Store>,
+    /// Shared by the clones, so that they fetch one token.
+    #[cfg(feature = "iceberg")]
+    catalog: Arc<Mutex<Option<Arc<super::publish::RestClient>>>>,
     pub(super) stats: Arc<SinkStats>,
     /// The name under which this sink holds its log, from the first fence to a clean end.
     pub(super) owner: Arc<Mutex<Option<String>>>,
@@ -73,6 +76,21 @@ impl FileSink {
         Ok(Self { is_directory: output.as_ref().ends_with('/'), ..sink })
     }
 
+    /// As [`new`](Self::new), and if the options name a catalog, that is asked for the table's location
+    /// and for credentials. The `output` is then optional: a new table is made there, and one that exists
+    /// must be there.
+    pub async fn connect(output: Option<&str>, options: SinkOptions) -> Result<Self> {
+        #[cfg(feature = "iceberg")]
+        if options.catalog.is_some() {
+            return Self::with_store(super::publish::locate(output, &options).await?, options);
+        }
+        let missing = || {
+            Error::bad_config("there is no output")
+                .with_help("give its location, or --catalog and --table")
+        };
+        Self::new(output.ok_or_else(missing)?, options)
+    }
+
     /// A sink for a directory in any object store.
     pub fn with_store(store: Store, options: SinkOptions) -> Result<Self> {
         let state = options.state.as_ref().map(|url| Store::open(url, &options.store_options));
@@ -84,6 +102,8 @@ impl FileSink {
             clock: Arc::new(SystemClock),
             event_time: None,
             adopted: None,
+            #[cfg(feature = "iceberg")]
+            catalog: Arc::default(),
             partitioner: None,
             custom_format: None,
             rolling: None,
@@ -183,7 +203,13 @@ impl FileSink {
 
     /// Refuses what a table with a log of its own cannot hold.
     pub(super) fn check_table_options(&self) -> Result<()> {
-        if self.options.table_format != Some(TableFormat::Delta) {
+        let has_catalog = self.options.catalog.is_some();
+        let is_iceberg = self.options.is_iceberg();
+        if has_catalog && (!is_iceberg || self.options.table.is_none()) {
+            return Err(Error::bad_config("--catalog is for an Iceberg table, and needs its name")
+                .with_help("give --table NAMESPACE.NAME, and no other --table-format"));
+        }
+        if !is_iceberg && self.options.table_format != Some(TableFormat::Delta) {
             return Ok(());
         }
         let (options, format) = (&self.options, &self.options.format);
@@ -196,6 +222,11 @@ impl FileSink {
                 "leave it out",
             ),
             (self.partitioner.is_some(), "a partitioner of your own", "use --partition-by"),
+            (
+                is_iceberg && self.needs_time(),
+                "--partition-by-time",
+                "partition by a transform of a column, as in --partition-by 'hour(ts)'",
+            ),
             (format.compat.is_some(), "--compat", "leave it out"),
             (other_unit, "a --timestamp-unit other than us", "leave it out"),
             (
@@ -206,12 +237,13 @@ impl FileSink {
             (
                 options.metastore.is_some(),
                 "--metastore",
-                "register the table's location once, with USING DELTA",
+                "register the table's location once, with another engine",
             ),
         ];
         match refused.into_iter().find(|(is_given, ..)| *is_given) {
             Some((_, what, help)) => {
-                Err(Error::bad_config(format!("a Delta table cannot have {what}")).with_help(help))
+                let table = if is_iceberg { "an Iceberg table" } else { "a Delta table" };
+                Err(Error::bad_config(format!("{table} cannot have {what}")).with_help(help))
             }
             None => Ok(()),
         }
@@ -222,7 +254,10 @@ impl FileSink {
         let is_partitioned = self.needs_time()
             || self.partitioner.is_some()
             || !self.options.partition_by.is_empty();
-        let path = self.store.local_path().filter(|_| !is_partitioned && !self.is_directory)?;
+        let path = self
+            .store
+            .local_path()
+            .filter(|_| !is_partitioned && !self.is_directory && self.options.catalog.is_none())?;
         let name = path.file_name()?.to_str()?;
         let (lower, mut options) = (name.to_lowercase(), self.options.format.clone());
         let packed = [Compression::Gzip, Compression::Zstd]
@@ -280,13 +315,23 @@ impl FileSink {
         self.options.compact_for.is_some() || self.rolling.is_some()
     }
 
+    #[cfg(feature = "iceberg")]
+    pub(super) fn catalog_client(&self) -> Result<Option<Arc<super::publish::RestClient>>> {
+        let mut client = self.catalog.lock();
+        if client.is_none() {
+            *client = super::publish::RestClient::new(&self.options)?;
+        }
+        Ok(client.clone())
+    }
+
     pub(super) fn metastore(&self) -> Result<Option<Metastore>> {
         match (&self.options.metastore, &self.options.table) {
             (Some(url), Some(table)) => {
                 Ok(Some(Metastore::new(url, table)?.with_type_changes(self.options.accept_change)))
             }
             (None, None) => Ok(None),
-            _ => Err(Error::bad_config("--metastore and --table go together")),
+            (None, Some(_)) if self.options.catalog.is_some() => Ok(None),
+            _ => Err(Error::bad_config("--table goes together with --metastore or --catalog")),
         }
     }
 

@@ -48,8 +48,8 @@ pub use self::write::{Barrier, Routed, WriteTicket, Writer};
 #[cfg(feature = "datafusion")]
 pub(crate) use self::{
     ingest::{Cadence, Ingest},
-    log::table::TableDefinition,
-    publish::TableFile,
     snapshot::{FileSnapshot, lost_race},
     staged::is_part_name,
 };
+#[cfg(any(feature = "datafusion", feature = "tables"))]
+pub(crate) use self::{log::table::TableDefinition, publish::TableFile};

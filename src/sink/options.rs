@@ -33,6 +33,8 @@ choices! {
         Hive = "hive",
         /// A Delta Lake table, whose log shows each commit at once
         Delta = "delta",
+        /// An Iceberg table, by itself or in a REST catalog
+        Iceberg = "iceberg",
     }
 }
 
@@ -48,7 +50,8 @@ options! {
     /// # Ok::<(), partwise::Error>(())
     /// ```
     pub struct SinkOptions {
-        /// Columns that become Hive directories, and leave the files
+        /// Columns that become Hive directories, and leave the files. For Iceberg, also transforms such as
+        /// day(ts) or bucket(16,id)
         partition_by: Vec<String> = list(parsed("COLUMNS")),
 
         /// Directories by time: day, hour, none, or a pattern such as '%Y-%m-%d--%H' [default: hour for
@@ -92,8 +95,14 @@ options! {
         /// The Hive metastore to tell of each partition, as thrift://HOST:PORT
         metastore: Option<String> = optional(parsed("URL")).under("Complete partitions"),
 
-        /// The table in the metastore
-        table: Option<String> = optional(parsed("DB.NAME")).under("Complete partitions"),
+        /// The Iceberg REST catalog that has the table
+        catalog: Option<String> = optional(parsed("URL")).under("Catalog"),
+
+        /// The table in the catalog or the metastore
+        table: Option<String> = optional(parsed("DB.NAME")).under("Catalog"),
+
+        /// A setting for the catalog, such as warehouse, token or credential
+        catalog_options: Vec<Setting> = repeated(parsed("KEY=VALUE")).named("catalog-option").under("Catalog"),
 
         /// The job's name. Several jobs can share an output
         job: String = with_default(parsed("NAME"), "default").under("Job"),
@@ -146,6 +155,11 @@ impl SinkOptions {
     pub fn threads(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(256);
         self.threads.unwrap_or_else(cores).max(1)
+    }
+
+    /// Whether the options say that the output is an Iceberg table.
+    pub(super) fn is_iceberg(&self) -> bool {
+        self.table_format.map_or(self.catalog.is_some(), |format| format == TableFormat::Iceberg)
     }
 
     pub(super) fn time_buckets(&self) -> &TimeBuckets {

@@ -82,7 +82,7 @@ impl JobPaths {
     }
 
     /// Whether a name within `output` is in some job's own folder, and so no part of the table.
-    #[cfg(feature = "delta")]
+    #[cfg(feature = "tables")]
     pub fn is_private(&self, name: &str) -> bool {
         name.strip_prefix(&self.jobs).is_some_and(|rest| rest.starts_with('/'))
     }

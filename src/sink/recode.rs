@@ -14,7 +14,7 @@ use super::snapshot::lost_race;
 use super::staged::{Content, StagedFile};
 use super::write::{OpenPart, Staging};
 use crate::fit::{self, Missing};
-use crate::format::{Format, ParquetPart};
+use crate::format::{FieldNumbering, Format, FormatOptions, ParquetPart};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -33,9 +33,14 @@ pub(super) struct Recoder {
 }
 
 impl Recoder {
-    pub fn new(job: &JobLog, table: &TableDefinition) -> Result<Self> {
+    pub fn new(
+        job: &JobLog,
+        table: &TableDefinition,
+        numbering: Option<Arc<dyn FieldNumbering>>,
+    ) -> Result<Self> {
         let (output, staging) = (job.place.output.clone(), job.staging.clone());
-        let format = Arc::new(table.format(job.sink.format_options())?);
+        let format =
+            Arc::new(table.format(FormatOptions { numbering, ..job.sink.format_options() })?);
         if format.stored_schema().fields() != table.columns.fields() {
             return Err(Error::conflict("the output's timestamps would have several units")
                 .with_help("give the --timestamp-unit that the output was written with"));
@@ -88,7 +93,7 @@ impl GroupWriter {
         let budget = (staging.memory / 4 / staging.threads).min(GROUP_BYTES);
         let reader = ParquetPart::open(file, &columns)?;
         reader.check_recodable()?;
-        for batch in reader.batches(budget / 2) {
+        for batch in reader.into_batches(budget / 2) {
             let batch = format.conform(&fit::batch(&batch?, &columns, Missing::Null)?)?;
             self.rows += batch.num_rows();
             self.bytes += batch.get_array_memory_size();

@@ -114,6 +114,17 @@ impl FileSink {
         Ok(self.table().await?.map(|table| table.layout(self.store().url())))
     }
 
+    /// The format that the options name, or else the one that the output has.
+    pub async fn table_format(&self) -> Result<super::TableFormat> {
+        super::publish::table_format(self).await
+    }
+
+    /// The files that a query reads, if the table's log names them.
+    #[cfg(any(feature = "datafusion", feature = "tables"))]
+    pub(crate) async fn logged_files(&self) -> Result<Option<Vec<super::TableFile>>> {
+        destination(self).await?.logged_files().await
+    }
+
     pub(crate) async fn table(&self) -> Result<Option<TableDefinition>> {
         Ok(destination(self).await?.view().await?.table)
     }

@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::FileSink;
 use super::log::table::TableDefinition;
-use super::publish::{TableFile, View, destination};
+use super::publish::{View, destination};
 use super::snapshot::lost_race;
 use super::write::Plan;
 use crate::Result;
@@ -12,11 +12,6 @@ use crate::Result;
 impl FileSink {
     pub(crate) async fn view(&self) -> Result<View> {
         destination(self).await?.view().await
-    }
-
-    /// The files that a query reads, if the table's log names them.
-    pub(crate) async fn logged_files(&self) -> Result<Option<Vec<TableFile>>> {
-        destination(self).await?.logged_files().await
     }
 
     /// Whether both write the same place, however its location is written.

@@ -19,6 +19,8 @@ mod raw_chunk;
 mod rejects;
 mod sniffer;
 mod stdin;
+#[cfg(feature = "tables")]
+mod table;
 
 pub use batches::{BatchSender, BatchSource};
 pub use builder::FileSourceBuilder;
@@ -37,7 +39,7 @@ pub use crate::decode::{
 use crate::options::Setting;
 use crate::{Error, Result};
 
-/// The source for the command's inputs: stdin for `-`, else files, folders and globs.
+/// The source for the command's inputs: stdin for `-`, a Delta or Iceberg table, or else files, folders and globs.
 ///
 /// Nothing under `output` is read.
 pub fn open_inputs(
@@ -60,6 +62,12 @@ pub fn open_inputs(
             Ok(Box::new(StdinSource::with_reader(path, pipe, options.clone())))
         }
         false => {
+            #[cfg(feature = "tables")]
+            if let [input] = &inputs[..]
+                && let Some(table) = table::TableSource::detect(input, options, store_options)?
+            {
+                return Ok(Box::new(table));
+            }
             let files = FileSource::new(inputs, options.clone());
             let files = files.with_store_options(store_options.to_vec());
             Ok(Box::new(output.into_iter().fold(files, FileSource::excluding)))

@@ -63,7 +63,7 @@ pub(super) async fn rename(from: PathBuf, to: PathBuf) -> Result<bool> {
 }
 
 /// As [`rename`], but the file keeps its first name too.
-#[cfg(feature = "delta")]
+#[cfg(feature = "tables")]
 pub(super) async fn link(from: PathBuf, to: PathBuf) -> Result<bool> {
     give_name(from, to, |from, to| fs::hard_link(from, to)).await
 }

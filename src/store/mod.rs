@@ -22,6 +22,8 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
 pub(crate) use self::bucket::Cloud;
+#[cfg(feature = "iceberg")]
+pub(crate) use self::connect::aws_credentials;
 pub(crate) use self::connect::{canonical_url, connect};
 pub(crate) use self::local::resolve;
 pub(crate) use self::lock::Lock;
@@ -232,7 +234,7 @@ impl Store {
     }
 
     /// Gives a file of `size` bytes a second name. On a disk that is a link.
-    #[cfg(feature = "delta")]
+    #[cfg(feature = "tables")]
     pub(crate) async fn copy(&self, from: &str, to: &str, size: u64) -> Result<()> {
         let is_copied = match (&self.local, self.cloud) {
             (Some(root), _) => local::link(root.join(from), root.join(to))

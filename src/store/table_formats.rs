@@ -45,8 +45,9 @@ const FORMATS: [LoggedFormat; 4] = [
 ];
 
 impl LoggedFormat {
-    pub fn is_delta(&self) -> bool {
-        self.log == FORMATS[0].log
+    /// Whether partwise can read and write such a table.
+    pub fn is_known(&self) -> bool {
+        FORMATS[..2].iter().any(|known| known.log == self.log)
     }
 
     fn is_proof(&self, file: &str) -> bool {
@@ -103,4 +104,15 @@ async fn format_of(folder: &Store) -> Result<Option<LoggedFormat>> {
         });
     }
     Ok(futures::future::try_join_all(checks).await?.into_iter().flatten().next())
+}
+
+/// Whether a folder has the metadata of an Iceberg table.
+pub(crate) async fn has_iceberg_metadata(folder: &Store) -> Result<bool> {
+    let iceberg = FORMATS[1];
+    if !folder.has_files(iceberg.log).await? {
+        return Ok(false);
+    }
+    // The hint spares a listing of thousands of manifests.
+    Ok(folder.size("metadata/version-hint.text").await?.is_some()
+        || folder.list(iceberg.log).await?.0.iter().any(|file| iceberg.is_proof(file)))
 }

@@ -76,10 +76,13 @@ options! {
 }
 
 /// Reads `OPTIONS (...)`. A name can be given only once there, so a store's settings are each
-/// written `store.KEY 'VALUE'`.
+/// written `store.KEY 'VALUE'`, and a catalog's `catalog.KEY 'VALUE'`.
 fn read_options<T: Options>(statement: &CreateExternalTable) -> Result<T> {
     from_pairs(statement.options.iter().map(|(name, value)| match name.strip_prefix("store.") {
         Some(key) => ("store-option", format!("{key}={value}")),
+        None if let Some(key) = name.strip_prefix("catalog.") => {
+            ("catalog-option", format!("{key}={value}"))
+        }
         // DataFusion puts this before every name that has no dot.
         None => (name.strip_prefix("format.").unwrap_or(name), value.clone()),
     }))
@@ -97,7 +100,12 @@ async fn output_table(statement: &CreateExternalTable) -> Result<SinkTable> {
         }
         sink.partition_by.clone_from(&statement.table_partition_cols);
     }
-    let sink = FileSink::new(location, sink)?;
+    // A table in a catalog needs no location, but the statement does.
+    let is_catalog = location.starts_with("http://") || location.starts_with("https://");
+    if is_catalog {
+        sink.catalog = Some(location.clone());
+    }
+    let sink = FileSink::connect((!is_catalog).then_some(location), sink).await?;
     let mut table = match statement.schema.inner() {
         columns if columns.fields().is_empty() => SinkTable::open(sink).await?,
         columns => SinkTable::new(sink, with_plain_text(columns))?,

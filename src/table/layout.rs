@@ -12,14 +12,6 @@ use crate::options::column_index;
 use crate::partition::TimeBuckets;
 use crate::sink::{SinkOptions, TableDefinition};
 
-fn all_columns(layout: &TableDefinition) -> impl Iterator<Item = &FieldRef> {
-    layout.columns.fields().iter().chain(layout.partition_columns.fields())
-}
-
-fn names(schema: &Schema) -> Vec<String> {
-    schema.fields().iter().map(|field| field.name().clone()).collect()
-}
-
 /// Sets the options that write more of the same, and returns the table's columns.
 ///
 /// Directories such as `dt=2027-01-02` become ordinary columns, unless the options say how to
@@ -27,7 +19,7 @@ fn names(schema: &Schema) -> Vec<String> {
 pub(super) fn adopt(stored: &TableDefinition, options: &mut SinkOptions) -> SchemaRef {
     let is_by_time = !matches!(options.partition_by_time, None | Some(TimeBuckets::None));
     if options.partition_by.is_empty() && !is_by_time {
-        options.partition_by = names(&stored.partition_columns);
+        options.partition_by = stored.partition_by();
     }
     options.time_zone = zone(stored, options);
     adopt_encoding(stored, options);
@@ -44,6 +36,9 @@ pub(super) fn adopt(stored: &TableDefinition, options: &mut SinkOptions) -> Sche
         Storage::Text => Some(FileFormat::Text),
         Storage::Other => format.format,
     };
+    if stored.terms.is_some() {
+        return stored.columns.clone();
+    }
     let keys = &stored.partition_columns;
     let given = options.partition_by.iter().filter_map(|name| column_index(keys, name).ok());
     let keys = given.map(|index| &keys.fields()[index]);
@@ -66,7 +61,7 @@ pub(super) fn zone(stored: &TableDefinition, options: &SinkOptions) -> Tz {
 ///
 /// SQL lowers an unquoted `Amount`, and readers would take `amount` for another column.
 pub(super) fn named_as_stored(schema: &Schema, stored: &TableDefinition) -> SchemaRef {
-    let stored = Schema::new(all_columns(stored).cloned().collect::<Vec<_>>());
+    let stored = Schema::new(stored.all_columns());
     let rewrite = |field: &FieldRef| match column_index(&stored, field.name()) {
         Ok(index) => field.as_ref().clone().with_name(stored.field(index).name()),
         Err(_) => field.as_ref().clone(),

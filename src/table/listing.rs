@@ -115,6 +115,7 @@ impl Listing {
         &self,
         store: &Store,
         files: impl Iterator<Item = &'a TableFile>,
+        has_hidden_partitions: bool,
     ) -> Result<Vec<PartitionedFile>> {
         let (mut parts, mut last) = (Vec::new(), None::<(&str, Option<Vec<ScalarValue>>)>);
         for file in files {
@@ -126,7 +127,12 @@ impl Listing {
                     path: location.clone(),
                 };
                 let is_wanted = self.may_match(&directory)?;
-                last = Some((name, is_wanted.then_some(self.values(&directory, &location)?)));
+                let values = if has_hidden_partitions {
+                    Vec::new()
+                } else {
+                    self.values(&directory, &location)?
+                };
+                last = Some((name, is_wanted.then_some(values)));
             }
             if let Some((_, Some(values))) = &last {
                 let mut part =

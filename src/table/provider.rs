@@ -54,7 +54,8 @@ impl SinkTable {
 
     /// The table that the sink's output already holds: its stored columns, then those that name
     /// its directories. The format and the partitioning are also taken from the output.
-    pub async fn open(mut sink: FileSink) -> Result<Self> {
+    pub async fn open(sink: FileSink) -> Result<Self> {
+        let mut sink = sink.adopt_table().await?;
         let Some(stored) = sink.table().await? else {
             let problem = format!("partwise has written nothing to {} yet", sink.store().url());
             return Err(Error::bad_config(problem).with_help(

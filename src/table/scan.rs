@@ -89,7 +89,7 @@ impl ScanRequest {
         let renamed = layout::named_as_stored(schema, &stored);
         let is_key =
             |index: &usize| stored.partition_columns.index_of(renamed.field(*index).name()).is_ok();
-        let (keys, in_files): (Vec<usize>, Vec<usize>) =
+        let (mut keys, mut in_files): (Vec<usize>, Vec<usize>) =
             (0..schema.fields().len()).partition(is_key);
 
         let zone = layout::zone(&stored, sink.options());
@@ -106,10 +106,17 @@ impl ScanRequest {
             let name = path[sink.store().root().as_ref().len()..].trim_start_matches('/');
             (is_part_name(split(path).1) || path.ends_with(suffix)) && is_live(name)
         };
+        let is_hidden = stored.terms.is_some();
+        if is_hidden {
+            // Its directories only rule files out, which have every column themselves.
+            (keys, in_files) = (Vec::new(), (0..schema.fields().len()).collect());
+        }
         let parts = match logged {
-            Some(files) => {
-                listing.among(sink.store(), files.iter().filter(|file| is_live(&file.name)))?
-            }
+            Some(files) => listing.among(
+                sink.store(),
+                files.iter().filter(|file| is_live(&file.name)),
+                is_hidden,
+            )?,
             None => listing.parts(sink.store(), is_part).await?,
         };
         if parts.is_empty() {

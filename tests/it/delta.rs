@@ -9,7 +9,7 @@ use partwise::clock::ManualClock;
 use partwise::sink::{FileSink, Opening, TableFormat};
 use serde_json::{Value, json};
 
-use crate::delta_log::{commits, orphans, visible};
+use crate::logs::{commits, orphans, visible};
 use crate::support::{Scratch, all_files, parts, read_files, set_modified};
 
 const RUN: [&str; 4] = ["run", "in", "-o", "out"];
@@ -77,7 +77,7 @@ fn a_later_run_takes_the_format_and_the_partitioning_from_the_table_and_may_add_
     scratch.fails(&run_with(&["--format", "csv"]), 2, &["Delta table cannot have"]);
     scratch.fails(&["ddl", "out"], 2, &["USING DELTA"]);
     scratch.fails(&["run", "in", "-o", "out/k=a"], 1, &["Delta Lake"]);
-    scratch.fails(&["run", "out/k=a", "-o", "-"], 1, &["STORED AS PARTWISE"]);
+    scratch.fails(&["run", "out/k=a", "-o", "-"], 1, &["own folder"]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_folder_with_other_files_does_not_become_a_table() {
     scratch.fails(
         &run_with(&["--table-format", "delta", "--mode", "overwrite"]),
         1,
-        &["is no Delta table"],
+        &["is not this table"],
     );
     assert!(!scratch.path("out/_delta_log").exists());
 }

@@ -2,15 +2,17 @@
 
 #[cfg(all(feature = "cli", feature = "delta"))]
 mod delta;
-mod delta_log;
 #[cfg(feature = "cli")]
 mod docs;
 #[cfg(feature = "cli")]
 mod fixtures;
+#[cfg(all(feature = "cli", feature = "iceberg"))]
+mod iceberg;
 #[cfg(feature = "cli")]
 mod input;
 #[cfg(feature = "cli")]
 mod job;
+mod logs;
 #[cfg(feature = "cli")]
 mod maintenance;
 #[cfg(all(feature = "cli", target_os = "linux"))]

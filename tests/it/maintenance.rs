@@ -6,34 +6,30 @@ use std::sync::Arc;
 use partwise::arrow::array::{ArrayRef, RecordBatch, UInt8Array, record_batch};
 use partwise::parquet::arrow::ArrowWriter;
 use partwise::parquet::file::metadata::ParquetMetaDataReader;
-use partwise::sink::{FileSink, SinkOptions};
+use partwise::sink::{FileSink, SinkOptions, TableFormat};
 
-use crate::delta_log::{orphans, visible};
+use crate::logs::{formats, orphans, visible};
 use crate::sink::sim::{Fault, Sim};
 use crate::support::{Scratch, decode_parquet, parts, read_files, rows};
 
-const FORMATS: &[&str] = if cfg!(feature = "delta") { &["hive", "delta"] } else { &["hive"] };
+const RUN: [&str; 6] = ["run", "in", "-o", "out", "--partition-by", "dt,hour"];
 
-/// Three runs, each of which adds a part to the hours 9 and 10. The last has a further column.
-fn three_runs(format: &str) -> Scratch {
+/// Three runs, each of which adds a part to the hours 9 and 10, as text. The last has a further column.
+fn three_runs(format: TableFormat) -> Scratch {
     let scratch = Scratch::new();
     for run in 0..3 {
         let (name, extra) = if run == 2 { (",x", ",7") } else { ("", "") };
-        let text = format!(
-            "n,at{name}\n{run},2027-01-02 09:00:00{extra}\n1{run},2027-01-02 10:00:00{extra}\n"
-        );
+        let text =
+            format!("n,dt,hour{name}\n{run},2027-01-02,09{extra}\n1{run},2027-01-02,10{extra}\n");
         scratch.write(&format!("in/{run}.csv"), text);
-        let by_hour = ["--partition-by-time", "hour", "--event-time", "at"];
-        scratch.succeeds(
-            &[&["run", "in", "-o", "out", "--table-format", format], &by_hour[..]].concat(),
-        );
+        scratch.succeeds(&[&RUN[..], &["--table-format", &format.to_string()]].concat());
     }
     scratch
 }
 
 #[test]
 fn compaction_keeps_the_rows_in_one_row_group_for_each_partition_and_the_job_goes_on() {
-    for format in FORMATS {
+    for format in formats() {
         let scratch = three_runs(format);
         let (out, before) = (scratch.path("out"), scratch.select("SELECT n, x, hour FROM t"));
         let files = read_files(&out);
@@ -51,15 +47,14 @@ fn compaction_keeps_the_rows_in_one_row_group_for_each_partition_and_the_job_goe
         assert_eq!(scratch.select("SELECT n, x, hour FROM t"), before);
         assert!(scratch.succeeds(&["compact", "out"]).stderr.contains("merged 0 files"));
 
-        let again = ["run", "in", "-o", "out", "--partition-by-time", "hour", "--event-time", "at"];
-        assert!(scratch.succeeds(&again).stderr.contains("nothing to do"));
+        assert!(scratch.succeeds(&RUN).stderr.contains("nothing to do"));
         assert!(!scratch.succeeds(&["status", "out"]).stdout.contains("once."));
     }
 }
 
 #[test]
 fn a_drop_takes_just_the_partitions_that_the_predicate_names() {
-    for format in FORMATS {
+    for format in formats() {
         let scratch = three_runs(format);
         for wrong in ["n = 1", "hour", "hour = 9 dt = 'x'", "hour = 9; SELECT 1", ""] {
             scratch.fails(
@@ -116,12 +111,14 @@ fn a_folder_of_another_program_is_compacted_unless_that_would_change_a_type() {
 #[tokio::test]
 async fn a_compaction_that_is_killed_at_any_point_is_finished_or_undone_by_the_next() {
     use partwise::clock::ManualClock;
-    for format in FORMATS {
+    for format in formats() {
         for point in 0.. {
             let (sim, clock) = (Sim::default(), Arc::new(ManualClock::new(0)));
             let sink = |process: &crate::sink::sim::Process| {
-                let options =
-                    SinkOptions::from_pairs([("table-format", *format), ("threads", "1")]);
+                let options = SinkOptions::from_pairs([
+                    ("table-format", format.to_string().as_str()),
+                    ("threads", "1"),
+                ]);
                 FileSink::with_store(process.store(), options.unwrap())
                     .unwrap()
                     .with_clock(clock.clone())
@@ -148,5 +145,31 @@ async fn a_compaction_that_is_killed_at_any_point_is_finished_or_undone_by_the_n
                 break;
             }
         }
+    }
+}
+
+#[test]
+fn a_table_is_an_input_whose_new_rows_are_read_once_until_it_is_compacted() {
+    for format in formats().split_off(1) {
+        let (scratch, copy) = (
+            three_runs(format),
+            ["run", "out", "-o", "copy.csv", "--sql", "SELECT n, hour, x FROM input"],
+        );
+        scratch.succeeds(&copy);
+        scratch.write("in/3.csv", "n,dt,hour,x\n3,2027-01-02,09,8\n");
+        scratch.succeeds(&RUN);
+        assert!(scratch.succeeds(&copy).stderr.contains("wrote 1 row"));
+        let copied = || {
+            let text = std::fs::read_to_string(scratch.path("copy.csv")).unwrap();
+            let mut lines = Vec::from_iter(text.lines().skip(1).map(String::from));
+            lines.sort();
+            lines
+        };
+        assert_eq!(copied(), scratch.select("SELECT n, hour, x FROM t"));
+
+        scratch.succeeds(&["compact", "out"]);
+        scratch.fails(&copy, 1, &["compacted or overwritten", "--mode overwrite"]);
+        scratch.succeeds(&[&copy[..], &["--mode", "overwrite"]].concat());
+        assert_eq!(copied(), scratch.select("SELECT n, hour, x FROM t"));
     }
 }

@@ -1,6 +1,7 @@
 """Delta tables, as delta-rs, Polars and Spark read and write them."""
 
 import json
+import subprocess
 from datetime import UTC, datetime
 
 import polars as pl
@@ -169,3 +170,19 @@ def test_a_commit_is_not_repeated_after_another_engine_has_rewritten_and_cleaned
     (tmp_path / "in/3.csv").write_text("id\n3\n")
     partwise.call(*run)
     assert ids(path) == [1, 2, 3]
+
+
+def test_another_engine_commits_while_a_stream_does(partwise, tmp_path):
+    path, lines = tmp_path / "t", tmp_path / "in.csv"
+    write_deltalake(path, pa.table({"id": [0]}))
+    lines.write_text("id\n")
+    run = ["run", lines, "-o", path, "--mode", "append"]
+    stream = [partwise.binary, *run, "--follow", "--checkpoint-interval", "5ms"]
+    with subprocess.Popen(stream) as process, lines.open("a") as file:
+        for number in range(1, 120, 2):
+            print(number, file=file, flush=True)
+            write_deltalake(path, pa.table({"id": [number + 1]}), mode="append")
+        process.kill()
+    partwise.call(*run)
+    assert ids(path) == [*range(121)]
+    assert sum("partwise" in commit.read_text() for commit in commits(path)[:-1]) > 3

@@ -8,8 +8,8 @@ run interrupt NAME SECONDS  kills one server, and starts it again on its data
 run serve NAME FOLDER       one server in the foreground
 
 NAME is minio, azurite, kafka (zookeeper, broker), hdfs (namenode, datanode), metastore or trino;
-`install` also takes spark, oldest-spark and delta-spark. It needs Linux with apt, micromamba, npm,
-Maven, JDK 25 and Python 3.15.
+`install` also takes spark, oldest-spark, delta-spark, iceberg-spark and iceberg-catalog. It needs
+Linux with apt, micromamba, npm, Maven, JDK 25 and Python 3.15.
 
 PARTWISE_SERVICES  where they are installed and keep their data [~/.cache/partwise-services]
 PARTWISE_KILLS     how many times each crash test kills its job [5]

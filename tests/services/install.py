@@ -33,10 +33,24 @@ def oldest_spark(target: Path) -> None:
     call(target / "bin/pip", "install", "-q", "pyspark==3.3.4")
 
 
-def maven(target: Path, pom: str) -> None:
-    """The jars that a POM file in this folder depends on, but for those that Spark has itself."""
-    options = [f"-DoutputDirectory={target}", "-DincludeGroupIds=io.delta,io.unitycatalog"]
-    call("mvn", "-q", "-B", "-f", HERE / pom, "dependency:copy-dependencies", *options)
+def maven(target: Path, pom: str, *options: str) -> None:
+    """The jars that a POM file in this folder depends on."""
+    goal = ["dependency:copy-dependencies", f"-DoutputDirectory={target}", *options]
+    call("mvn", "-q", "-B", "-f", HERE / pom, *goal)
+
+
+def delta_spark(target: Path) -> None:
+    """Spark has all the other jars itself."""
+    maven(target, "delta-spark.pom.xml", "-DincludeGroupIds=io.delta,io.unitycatalog")
+
+
+def iceberg_spark(target: Path) -> None:
+    """The newest Spark for which Iceberg has a runtime, with a Python and a Java that it supports."""
+    conda(target, "python=3.13", "pip", "openjdk=21")
+    call(target / "bin/pip", "install", "-q", "pyspark==4.1.*", "pyarrow", "pandas<3")
+    runtime = "-Dartifact=org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
+    jars = next(target.glob("lib/python3.13/site-packages/pyspark/jars"))
+    call("mvn", "-q", "-B", "dependency:copy", runtime, f"-DoutputDirectory={jars}", cwd=target)
 
 
 def azurite(target: Path) -> None:
@@ -103,7 +117,9 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "trino": lambda target: conda(target, "--no-deps", "trino-server=434"),
     "spark": spark,
     "oldest-spark": oldest_spark,
-    "delta-spark": lambda target: maven(target, "delta-spark.pom.xml"),
+    "delta-spark": delta_spark,
+    "iceberg-spark": iceberg_spark,
+    "iceberg-catalog": lambda target: maven(target, "iceberg-catalog.pom.xml"),
     "azurite": azurite,
     "kafka": kafka,
     "hdfs": hdfs,

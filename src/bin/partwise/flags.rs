@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use partwise::job::JobOptions;
 use partwise::options::Setting;
-use partwise::sink::SinkOptions;
+use partwise::sink::{FileSink, SinkOptions};
 use partwise::source::{InputOptions, Source, open_inputs};
 use partwise::{Error, Result};
 
@@ -44,7 +44,7 @@ pub enum Command {
     Compact(CompactFlags),
     /// Remove whole partitions from an output
     Drop(DropFlags),
-    /// Delete the files that only a Delta table's old versions need
+    /// Delete the files that only a table's old versions need
     Vacuum(VacuumFlags),
     /// Print a shell's completion script
     Completions {
@@ -56,8 +56,8 @@ pub enum Command {
 #[derive(Args)]
 pub struct RunFlags {
     /// A directory, a store's URL, one .csv, .jsonl, .txt or .parquet file, or - to print
-    #[arg(short, long)]
-    pub output: String,
+    #[arg(short, long, required_unless_present = "catalog")]
+    pub output: Option<String>,
 
     /// Say what would be read and deleted, and do nothing
     #[arg(long)]
@@ -140,8 +140,8 @@ pub struct Sql {
 /// An output that is only looked at.
 #[derive(Args)]
 pub struct Existing {
-    /// The output, as it was given to run
-    pub output: String,
+    #[command(flatten)]
+    pub output: OutputFlags,
 
     /// The one job to look at [default: all]
     #[arg(long, value_name = "NAME")]
@@ -150,10 +150,47 @@ pub struct Existing {
     /// Where the checkpoint log is, if not in the output
     #[arg(long, value_name = "URL")]
     pub state: Option<String>,
+}
+
+/// How to reach an output that exists.
+#[derive(Args)]
+pub struct OutputFlags {
+    /// The output, as it was given to run
+    #[arg(required_unless_present = "catalog")]
+    output: Option<String>,
 
     /// A setting for the object store, beside its environment variables
     #[arg(long = "store-option", value_name = "KEY=VALUE")]
-    pub store_options: Vec<Setting>,
+    store_options: Vec<Setting>,
+
+    /// The Iceberg REST catalog that has the table
+    #[arg(long, value_name = "URL")]
+    catalog: Option<String>,
+
+    /// The table in the catalog; for ddl, the name to give it
+    #[arg(long, value_name = "DB.NAME")]
+    pub table: Option<String>,
+
+    /// A setting for the catalog, such as warehouse, token or credential
+    #[arg(long = "catalog-option", value_name = "KEY=VALUE")]
+    catalog_options: Vec<Setting>,
+}
+
+impl OutputFlags {
+    pub async fn sink(&self, mut options: SinkOptions) -> Result<FileSink> {
+        (options.store_options, options.catalog_options) =
+            (self.store_options.clone(), self.catalog_options.clone());
+        if self.catalog.is_some() {
+            (options.catalog, options.table) = (self.catalog.clone(), self.table.clone());
+        }
+        FileSink::connect(self.output.as_deref(), options).await
+    }
+}
+
+impl std::fmt::Display for OutputFlags {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.output.as_ref().or(self.table.as_ref()).map_or("", String::as_str))
+    }
 }
 
 #[derive(Args)]
@@ -168,10 +205,6 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Ddl {
-    /// The table's name, as NAME or DB.NAME [default: from the output's]
-    #[arg(long, value_name = "NAME")]
-    pub table: Option<String>,
-
     #[command(flatten)]
     pub existing: Existing,
 }

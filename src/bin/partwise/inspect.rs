@@ -14,11 +14,11 @@ use crate::flags::{Ddl, Existing, Status};
 use crate::print;
 
 impl Existing {
-    fn sink(&self) -> Result<FileSink> {
+    async fn sink(&self) -> Result<FileSink> {
         let mut options = SinkOptions::default();
         options.job = self.job.clone().unwrap_or(options.job);
-        (options.state, options.store_options) = (self.state.clone(), self.store_options.clone());
-        FileSink::new(&self.output, options)
+        options.state = self.state.clone();
+        self.output.sink(options).await
     }
 
     fn unknown(&self, what: &str) -> Error {
@@ -29,7 +29,7 @@ impl Existing {
 }
 
 pub async fn status(Status { json, existing }: Status) -> Result<()> {
-    let mut jobs = existing.sink()?.status().await?;
+    let mut jobs = existing.sink().await?.status().await?;
     jobs.retain(|job| existing.job.as_ref().is_none_or(|name| *name == job.job));
     if jobs.is_empty() {
         return Err(existing.unknown("state of a partwise job"));
@@ -165,19 +165,19 @@ fn waits_for(job: &JobStatus, progress: &SavedProgress) -> Vec<String> {
     reasons.into_iter().filter_map(|(holds, what): (bool, String)| holds.then_some(what)).collect()
 }
 
-pub async fn ddl(Ddl { table, existing }: Ddl) -> Result<()> {
-    let sink = existing.sink()?.adopt_table().await?;
-    if sink.options().table_format != Some(TableFormat::Hive) {
+pub async fn ddl(Ddl { existing }: Ddl) -> Result<()> {
+    let sink = existing.sink().await?;
+    if sink.table_format().await? != TableFormat::Hive {
         let problem = format!(
-            "{} is a Delta table, and a Hive table over it would show deleted rows",
+            "{} has a log of its own, and a Hive table over it would show deleted rows",
             existing.output
         );
         return Err(Error::bad_config(problem)
-            .with_help("in Spark, use CREATE TABLE name USING DELTA LOCATION '...'"));
+            .with_help("in Spark, use CREATE TABLE name USING DELTA LOCATION '...', or Iceberg's register_table"));
     }
     let layout =
         sink.layout().await?.ok_or_else(|| existing.unknown("table that partwise wrote"))?;
-    let table = table.unwrap_or_else(|| {
+    let table = existing.output.table.clone().unwrap_or_else(|| {
         let folder = layout.location.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         folder.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
     });

@@ -6,23 +6,19 @@ use bytesize::ByteSize;
 use clap::Args;
 use partwise::Result;
 use partwise::metrics::counted;
-use partwise::options::Setting;
-use partwise::sink::{FileSink, Maintained, Maintenance, SinkOptions};
+use partwise::sink::{Maintained, Maintenance, SinkOptions};
 
+use crate::flags::OutputFlags;
 use crate::{print, progress};
 
 #[derive(Args)]
 pub struct MaintainedOutput {
-    /// A directory, or a store's URL
-    output: String,
+    #[command(flatten)]
+    output: OutputFlags,
 
     /// List the files that would go, and change nothing
     #[arg(long)]
     dry_run: bool,
-
-    /// A setting for the object store
-    #[arg(long = "store-option", value_name = "KEY=VALUE")]
-    store_options: Vec<Setting>,
 }
 
 #[derive(Args)]
@@ -72,9 +68,8 @@ pub struct VacuumFlags {
 }
 
 impl MaintainedOutput {
-    fn open(&self, mut options: SinkOptions) -> Result<Maintenance> {
-        options.store_options.clone_from(&self.store_options);
-        let maintenance = FileSink::new(&self.output, options)?.maintenance();
+    async fn open(&self, options: SinkOptions) -> Result<Maintenance> {
+        let maintenance = self.output.sink(options).await?.maintenance();
         Ok(if self.dry_run { maintenance.dry_run() } else { maintenance })
     }
 
@@ -105,7 +100,7 @@ pub async fn compact(flags: CompactFlags) -> Result<()> {
     let options = SinkOptions::from_pairs(
         pairs.into_iter().filter_map(|(name, value)| Some((name, value?))),
     )?;
-    let mut maintenance = output.open(options)?;
+    let mut maintenance = output.open(options).await?;
     if let Some(predicate) = predicate {
         maintenance = maintenance.filter_sql(predicate);
     }
@@ -113,13 +108,13 @@ pub async fn compact(flags: CompactFlags) -> Result<()> {
 }
 
 pub async fn drop(DropFlags { output, predicate }: DropFlags) -> Result<()> {
-    let maintenance = output.open(SinkOptions::default())?.filter_sql(predicate);
+    let maintenance = output.open(SinkOptions::default()).await?.filter_sql(predicate);
     output.show(&maintenance.drop_partitions().await?, ["drop", "dropped"])
 }
 
 pub async fn vacuum(VacuumFlags { output, older_than }: VacuumFlags) -> Result<()> {
     output.show(
-        &output.open(SinkOptions::default())?.vacuum(older_than).await?,
+        &output.open(SinkOptions::default()).await?.vacuum(older_than).await?,
         ["delete", "deleted"],
     )
 }

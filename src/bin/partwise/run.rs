@@ -16,8 +16,14 @@ use crate::{print, progress};
 pub async fn run(
     RunFlags { output, dry_run, input, job: options, sink: sink_options }: RunFlags,
 ) -> Result<()> {
-    let (is_kafka, is_printed) = (input.is_kafka(), output == "-");
+    let (is_kafka, is_printed) = (input.is_kafka(), output.as_deref() == Some("-"));
     let (name, mode) = (sink_options.job.clone(), sink_options.mode);
+    let sink = match is_printed {
+        true => None,
+        false => Some(FileSink::connect(output.as_deref(), sink_options.clone()).await?),
+    };
+    let output =
+        output.or_else(|| sink.as_ref().map(|sink| sink.store().to_string())).unwrap_or_default();
     let source =
         input.source(&name, &sink_options.store_options, (!is_printed).then_some(&output))?;
     let (is_bounded, uses_stdout) = (source.is_bounded(), is_printed || options.print);
@@ -25,18 +31,18 @@ pub async fn run(
         return Err(Error::bad_config("Parquet cannot be printed")
             .with_help("give -o a file or a directory, or choose --format csv or json"));
     }
-    let job = if is_printed {
-        Job::printing(source, sink_options, options)
-    } else {
-        let mut sink = FileSink::new(&output, sink_options)?;
-        if is_kafka
-            && sink.options().partition_by.is_empty()
-            && !sink.is_single_file()
-            && !has_own_partitioning(&sink).await?
-        {
-            sink.options_mut().partition_by_time.get_or_insert(TimeBuckets::Hour);
+    let job = match sink {
+        None => Job::printing(source, sink_options, options),
+        Some(mut sink) => {
+            if is_kafka
+                && sink.options().partition_by.is_empty()
+                && !sink.is_single_file()
+                && !has_own_partitioning(&sink).await?
+            {
+                sink.options_mut().partition_by_time.get_or_insert(TimeBuckets::Hour);
+            }
+            Job::new(source, sink, options)
         }
-        Job::new(source, sink, options)
     };
     if dry_run {
         return show_dry_run(&job.dry_run().await?, mode);
@@ -54,11 +60,14 @@ pub async fn run(
 
 /// Whether the output is a table whose partitioning takes the place of Kafka's default, by the hour.
 async fn has_own_partitioning(sink: &FileSink) -> Result<bool> {
-    let adopted = sink.adopt_table().await?;
-    let options = adopted.options();
-    Ok(options.table_format != Some(TableFormat::Hive)
-        && options.partition_by != ["dt", "hour"]
-        && adopted.layout().await?.is_some())
+    Ok(match sink.table_format().await? {
+        TableFormat::Hive => false,
+        TableFormat::Delta => sink.layout().await?.is_some_and(|table| {
+            !table.partition_columns.fields().iter().map(|key| key.name()).eq(["dt", "hour"])
+        }),
+        // Its partitions come from columns, and the time of a record is none.
+        _ => true,
+    })
 }
 
 /// The first signal stops the job cleanly. A second ends the process at once, which is safe too.

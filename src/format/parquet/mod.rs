@@ -32,6 +32,7 @@ use parquet::schema::types::SchemaDescriptor;
 use self::chunk::{ChunkWriter, Validity};
 use self::levels::{for_each_leaf, present};
 pub(crate) use self::reader::ParquetPart;
+use self::schema::ParquetDialect;
 use self::types::Types;
 use super::{Compat, Compression, EncodedBlock, FormatOptions, LazyColumns};
 use crate::Result;
@@ -55,6 +56,8 @@ pub(crate) struct Parquet {
     stock: Vec<Option<ArrowRowGroupWriterFactory>>,
     /// Whether the user gave writer properties, which may ask for indexes and Bloom filters.
     is_all_stock: bool,
+    /// Whether to keep to plain and dictionary pages. Hive 2 and Iceberg before 1.11 read no others.
+    has_old_encodings: bool,
 }
 
 /// A row group's encoded column chunks.
@@ -70,23 +73,35 @@ enum ColumnChunk {
 
 /// These columns in the types that Parquet parts store them as by default.
 pub(crate) fn stored_fields(fields: &arrow::datatypes::Fields) -> Result<arrow::datatypes::Fields> {
-    let types = Types { unit: None, legacy: false };
+    let types = Types { unit: None };
     Ok(types.schema(&Schema::new(fields.clone()), false)?.fields().clone())
 }
 
 impl Parquet {
     pub fn new(input: &Schema, options: &FormatOptions) -> Result<Self> {
         let legacy = options.compat == Some(Compat::LegacyHive);
-        let types = Types { unit: options.timestamp_unit.map(Into::into), legacy };
+        let types = Types { unit: options.timestamp_unit.map(Into::into) };
         let (stored, physical) = (types.schema(input, false)?, types.schema(input, legacy)?);
         let compression = options.compression.unwrap_or(Compression::Snappy);
-        let (descriptor, properties) =
-            schema::describe(&physical, compression, options.writer_properties.as_deref())?;
+        let (dialect, described) = match &options.numbering {
+            Some(numbering) => {
+                (ParquetDialect::Iceberg, Schema::new(numbering.number(physical.fields())?))
+            }
+            None => (ParquetDialect::Hive, Schema::clone(&physical)),
+        };
+        let (descriptor, properties) = schema::describe(
+            &described,
+            dialect,
+            compression,
+            options.writer_properties.as_deref(),
+        )?;
         let is_all_stock = options.writer_properties.is_some();
         let physical = Types::text_as_bytes(&physical);
         let stock = physical.fields().iter().map(|field| {
-            let is_ours = !is_all_stock && chunk::takes(field.data_type());
-            (!is_ours).then(|| schema::stock_writers(field, &properties)).transpose()
+            let is_ours = !is_all_stock
+                && chunk::takes(field.data_type())
+                && !dialect.has_integer_decimals(field);
+            (!is_ours).then(|| schema::stock_writers(field, dialect, &properties)).transpose()
         });
         let stock = stock.collect::<Result<_>>()?;
         Ok(Self {
@@ -98,6 +113,7 @@ impl Parquet {
             compression,
             stock,
             is_all_stock,
+            has_old_encodings: legacy || dialect == ParquetDialect::Iceberg,
         })
     }
 
@@ -125,7 +141,7 @@ impl Parquet {
             let Some(stock) = stock else {
                 let mut leaf = |values: &ArrayRef, shape| {
                     let leaf = self.descriptor.column(group.chunks.len());
-                    let writer = ChunkWriter::new(leaf, self.compression, self.types.legacy);
+                    let writer = ChunkWriter::new(leaf, self.compression, self.has_old_encodings);
                     let (bytes, close) = writer.encode(values, shape, group.rows)?;
                     group.chunks.push(ColumnChunk::Bytes(bytes, close));
                     Ok(())

@@ -73,7 +73,7 @@ impl ParquetPart {
     }
 
     /// Each row group, in pieces if it takes more than about `max_bytes`.
-    pub fn batches(&self, max_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+    pub fn into_batches(self, max_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> {
         (0..self.metadata.metadata().num_row_groups()).flat_map(move |index| {
             let (reader, failure) = match self.row_group(index, max_bytes) {
                 Ok(reader) => (Some(reader), None),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
@@ -17,13 +17,31 @@ use super::chunk::codec;
 use crate::Result;
 use crate::format::Compression;
 
+/// Whose rules a file's schema follows.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum ParquetDialect {
+    /// Every decimal has a fixed length.
+    Hive,
+    /// Columns have ids, and a decimal of up to 18 digits is an integer.
+    Iceberg,
+}
+
+impl ParquetDialect {
+    pub fn has_integer_decimals(self, field: &FieldRef) -> bool {
+        let is_short = |field: &&Field| matches!(field.data_type(), DataType::Decimal128(..=18, _));
+        self == Self::Iceberg
+            && Schema::new(vec![field.clone()]).flattened_fields().iter().any(is_short)
+    }
+}
+
 /// The file's schema, and the settings that go with it.
 pub(super) fn describe(
     physical: &Schema,
+    dialect: ParquetDialect,
     compression: Compression,
     given: Option<&WriterProperties>,
 ) -> Result<(SchemaDescriptor, WriterPropertiesPtr)> {
-    let descriptor = SchemaDescriptor::new(root(physical, true)?);
+    let descriptor = SchemaDescriptor::new(root(physical, dialect, true)?);
     let usual = WriterProperties::builder()
         .set_compression(codec(compression))
         .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -42,8 +60,9 @@ pub(super) fn describe(
     Ok((descriptor, Arc::new(properties.build())))
 }
 
-fn root(physical: &Schema, int96: bool) -> Result<TypePtr> {
-    rewrite(&ArrowSchemaConverter::new().convert(physical)?.root_schema_ptr(), int96)
+fn root(physical: &Schema, dialect: ParquetDialect, int96: bool) -> Result<TypePtr> {
+    let root = ArrowSchemaConverter::new().convert(physical)?.root_schema_ptr();
+    if dialect == ParquetDialect::Iceberg { Ok(root) } else { rewrite(&root, int96) }
 }
 
 /// Makes decimals fixed-length, which Hive needs, and labels 12-byte timestamps as INT96.
@@ -78,11 +97,15 @@ fn rewrite(node: &TypePtr, int96: bool) -> Result<TypePtr> {
 /// What makes the stock writers for the leaves of one column.
 pub(super) fn stock_writers(
     field: &FieldRef,
+    dialect: ParquetDialect,
     properties: &WriterPropertiesPtr,
 ) -> Result<ArrowRowGroupWriterFactory> {
     let schema = Arc::new(Schema::new(vec![field.clone()]));
-    let file =
-        SerializedFileWriter::new(std::io::sink(), root(&schema, false)?, properties.clone())?;
+    let file = SerializedFileWriter::new(
+        std::io::sink(),
+        root(&schema, dialect, false)?,
+        properties.clone(),
+    )?;
     Ok(ArrowRowGroupWriterFactory::try_new(&file, schema)?)
 }
 

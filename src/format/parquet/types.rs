@@ -22,7 +22,6 @@ const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 pub(super) struct Types {
     /// The unit that the user chose, which allows finer digits to be cut.
     pub unit: Option<TimeUnit>,
-    pub legacy: bool,
 }
 
 impl Types {

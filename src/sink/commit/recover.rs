@@ -285,6 +285,7 @@ impl CommitLog {
 
     /// Changes the columns. Those that the job has must stay.
     pub fn set_schema(&mut self, schema: &SchemaRef) -> Result<Arc<Plan>> {
+        self.job.sink.options.format.numbering = self.publisher.numbering(&self.job);
         let plan = Plan::new(&self.job.sink, schema)?;
         let is_free =
             self.job.sink.options.accept_change || self.job.overwrite == Some(Mode::Overwrite);

@@ -110,6 +110,9 @@ pub(in crate::sink) struct SinkIdentity {
     /// The zone of the times in directory names, if there are any.
     #[serde(default)]
     pub zone: Option<String>,
+    /// See [`TableDefinition::terms`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Vec<String>>,
 }
 
 /// The files that an unfinished bounded run has staged. A rerun with the same input reuses them, and

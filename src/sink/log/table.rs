@@ -33,6 +33,10 @@ pub(crate) struct TableDefinition {
     pub columns: SchemaRef,
     #[serde(with = "as_ipc")]
     pub partition_columns: SchemaRef,
+    /// Where partitions are computed from columns that stay in the files, as in Iceberg: how each of
+    /// `partition_columns` is, in the words of `--partition-by`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Vec<String>>,
 }
 
 /// What it would take to add one job's parts to a table.
@@ -79,6 +83,7 @@ impl TableDefinition {
             storage: shape.storage.clone(),
             is_legacy_hive: format.is_some_and(|name| name.contains(Compat::LegacyHive.name())),
             zone: shape.zone.clone(),
+            terms: shape.terms.clone(),
             columns,
             partition_columns,
         }
@@ -92,6 +97,7 @@ impl TableDefinition {
             storage: Storage::Parquet,
             is_legacy_hive,
             zone: None,
+            terms: None,
             columns: Arc::new(Schema::new(columns)),
             partition_columns: Schema::empty().into(),
         };
@@ -115,6 +121,19 @@ impl TableDefinition {
         };
         options.timestamp_unit = self.columns.flattened_fields().iter().find_map(unit);
         Format::new(self.columns.clone(), &options, None)
+    }
+
+    /// What `--partition-by` must say to write more of the same.
+    pub fn partition_by(&self) -> Vec<String> {
+        let names =
+            || self.partition_columns.fields().iter().map(|key| key.name().clone()).collect();
+        self.terms.clone().unwrap_or_else(names)
+    }
+
+    /// The columns that a reader sees: those in the files, and then any that are only in directory names.
+    pub fn all_columns(&self) -> Fields {
+        let keys = self.partition_columns.fields().iter().filter(|_| self.terms.is_none());
+        self.columns.fields().iter().chain(keys).cloned().collect()
     }
 
     /// The zone of the times in directory names.
@@ -176,6 +195,7 @@ impl TableDefinition {
             storage: new.storage.clone(),
             is_legacy_hive: new.is_legacy_hive,
             zone: self.zone.clone().or(new.zone.clone()),
+            terms: self.terms.clone(),
             columns: Arc::new(Schema::new(columns)),
             partition_columns: Arc::new(Schema::new(keys)),
         };
@@ -228,6 +248,7 @@ impl SinkIdentity {
             identity: plan.identity.clone(),
             storage: plan.layout.storage.clone(),
             partition_columns: plan.layout.partition_columns.fields().len(),
+            terms: plan.router.terms(),
             zone: plan.router.zone().map(|zone| zone.name().into()),
         }
     }

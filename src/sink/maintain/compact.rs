@@ -113,8 +113,8 @@ async fn merge(
     group: &[TableFile],
 ) -> Result<StagedFile> {
     let recoder = match table {
-        Some(table) => Recoder::new(job, table)?,
-        None => Recoder::new(job, &table_of(job, group).await?)?,
+        Some(table) => Recoder::new(job, table, job.sink.options.format.numbering.clone())?,
+        None => Recoder::new(job, &table_of(job, group).await?, None)?,
     };
     let sources = group.iter().map(|file| file.path.clone()).collect();
     recoder.recode(sources, job.fresh_target(split(&group[0].name).0)).await

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::format::FieldNumbering;
 use crate::sink::log::entry::{Acceptor, Entry, Overwrite};
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
@@ -24,6 +26,11 @@ pub(in crate::sink) trait Destination: Acceptor + Debug {
 
     /// The table's columns and partitioning, and what a listing of it must leave out.
     async fn view(&self) -> Result<View>;
+
+    /// What gives the columns of new files their ids, if the table has those.
+    async fn numbering(&self, _redefines: bool) -> Result<Option<Arc<dyn FieldNumbering>>> {
+        Ok(None)
+    }
 
     /// The files that a reader sees, relative to the output.
     async fn live_files(&self) -> Result<Vec<String>>;
@@ -74,6 +81,11 @@ pub(in crate::sink) trait Publisher: Debug + Send + Sync {
 
     /// The table that the job's parts must fit, if there is one.
     fn table(&self, job: &JobLog) -> Option<&TableDefinition>;
+
+    /// As [`Destination::numbering`], for the table as it was last read.
+    fn numbering(&self, _job: &JobLog) -> Option<Arc<dyn FieldNumbering>> {
+        None
+    }
 
     /// Makes sure that a proposal in the job's log is never accepted. Its author may only be paused.
     async fn withdraw_proposal(&mut self, _job: &mut JobLog) -> Result<()> {
@@ -186,7 +198,7 @@ pub(in crate::sink) enum Purpose {
     Overwrite,
     Compaction,
     Drop,
-    #[cfg(feature = "delta")]
+    #[cfg(feature = "tables")]
     TypeChange,
 }
 
@@ -204,11 +216,11 @@ pub(in crate::sink) struct Replacement {
     /// The table's generation when they were listed.
     pub generation: u64,
     pub files: BTreeSet<String>,
-    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
+    #[cfg_attr(not(feature = "tables"), expect(dead_code))]
     pub purpose: Purpose,
 }
 
-#[cfg(feature = "delta")]
+#[cfg(feature = "tables")]
 impl Scope {
     pub fn contains(&self, directory: &str) -> bool {
         match self {

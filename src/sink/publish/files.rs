@@ -115,7 +115,7 @@ pub(super) async fn refuse_logged_table(output: &Store) -> Result<()> {
          clean-up would delete them",
         format.name
     ))
-    .with_help(if format.is_delta() {
+    .with_help(if format.is_known() {
         "give the table's own folder as the output, and leave out --table-format"
     } else {
         "choose an output outside that table, and load that with the table's own tools"
@@ -123,7 +123,7 @@ pub(super) async fn refuse_logged_table(output: &Store) -> Result<()> {
 }
 
 /// Refuses to make a table within a partition of another.
-#[cfg(feature = "delta")]
+#[cfg(feature = "tables")]
 pub(super) async fn refuse_table_above(output: &Store) -> Result<()> {
     match table_formats::around(output).await? {
         Some((table, _)) if table.url() != output.url() => refuse_logged_table(output).await,

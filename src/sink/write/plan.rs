@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use crate::catalog::{Storage, TableLayout};
 use crate::clock::Micros;
 use crate::fit::{self, Missing};
-use crate::format::{FileFormat, Format, FormatOptions, check_names};
+use crate::format::{FileFormat, Format, FormatOptions, check_names, stored_fields};
 use crate::options::{Choice, column_index};
 use crate::partition::{Router, Routes, TIME_COLUMN};
 use crate::sink::staged::{Content, LONGEST_ID};
@@ -48,8 +48,19 @@ impl Plan {
         let event_time =
             sink.event_time.as_ref().map(|name| time_column(&schema, name)).transpose()?;
         let (buckets, zone) = (options.time_buckets(), options.time_zone);
-        let mut router =
-            Router::new(&schema, &options.partition_by, buckets, zone, sink.partitioner.clone())?;
+        let mut router = match options.is_iceberg() {
+            true => Router::hidden(
+                &Schema::new(stored_fields(schema.fields())?),
+                &options.partition_by,
+            )?,
+            false => Router::new(
+                &schema,
+                &options.partition_by,
+                buckets,
+                zone,
+                sink.partitioner.clone(),
+            )?,
+        };
         if options.table_format == Some(TableFormat::Delta) {
             router.check_typed_values()?;
         }
@@ -69,6 +80,7 @@ impl Plan {
         };
         let mut levels = Vec::from_iter(sink.needs_time().then(|| format!("{buckets} in {zone}")));
         levels.extend(router.value_columns().map(String::from));
+        levels.extend(router.terms().into_iter().flatten());
         levels.extend(sink.partitioner.as_ref().map(|_| "own partitioner".into()));
         let partitions = if levels.is_empty() { "none".into() } else { levels.join(", ") };
 
@@ -131,7 +143,10 @@ impl Plan {
             }
             (times, column) => times.or(column.cloned()),
         };
-        let routes = self.router.route(&batch, times.as_deref(), now)?;
+        let rows = self.format.conform(&batch.project(self.router.stored())?)?;
+        // Hidden partitions are computed from the values as they are stored.
+        let keys = if self.router.is_hidden() { &rows } else { &batch };
+        let routes = self.router.route(keys, times.as_deref(), now)?;
         if self.output.cloud().is_some() {
             // After the commit point, a name that the store refuses could never be published.
             let name = format!("{}-{:LONGEST_ID$}{}", self.prefix, 0, self.suffix);
@@ -140,7 +155,7 @@ impl Plan {
                 .iter()
                 .try_for_each(|d| self.output.check_name(&join(&d.path, &name)))?;
         }
-        Ok((self.format.conform(&batch.project(self.router.stored())?)?, routes))
+        Ok((rows, routes))
     }
 }
 

@@ -223,7 +223,7 @@ impl FoundFile {
     }
 }
 
-pub(super) fn runtime() -> Result<tokio::runtime::Handle> {
+pub(in crate::source) fn runtime() -> Result<tokio::runtime::Handle> {
     tokio::runtime::Handle::try_current()
         .map_err(|_| Error::bad_config("a remote input must be read inside a Tokio runtime"))
 }

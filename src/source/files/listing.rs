@@ -86,8 +86,8 @@ fn table_error(table: impl std::fmt::Display, format: LoggedFormat) -> Error {
         "{table} is {}, and only its log tells which of its rows are live",
         format.name
     ))
-    .with_help(if format.is_delta() {
-        "read it with partwise sql, as a table that is STORED AS PARTWISE"
+    .with_help(if format.is_known() {
+        "give the table's own folder as the only input"
     } else {
         "export its rows with the table's own tools, and give those files as the input"
     })

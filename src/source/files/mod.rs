@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::SchemaRef;
 
 use self::feed::{FeedStep, FileFeed, FileToRead, ReadContext};
+#[cfg(feature = "tables")]
+pub(super) use self::file::runtime;
 use self::file::{FoundFile, Stamp};
 use self::listing::{Expect, Lister};
 use self::offsets::FileOffsets;

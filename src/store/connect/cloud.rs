@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key};
+use object_store::aws::{
+    AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as S3Key, AwsCredentialProvider,
+};
 use object_store::azure::{AzureConfigKey as AzureKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::{BackoffConfig, ClientOptions, CredentialProvider, ObjectStore, RetryConfig};
@@ -125,6 +127,17 @@ pub(super) fn s3(
     settings: &[Setting],
     environment: &Environment,
 ) -> Result<Arc<dyn ObjectStore>> {
+    let (client, secrets) = s3_client(bucket, settings, environment, None)?;
+    Ok(RedactingStore::wrap(client, secrets))
+}
+
+/// Credentials that are `given` take the place of all others.
+pub(super) fn s3_client(
+    bucket: &str,
+    settings: &[Setting],
+    environment: &Environment,
+    given: Option<AwsCredentialProvider>,
+) -> Result<(AmazonS3, Secrets)> {
     let (config, profile) = s3_config(settings, environment)?;
     let secrets = config.secrets();
     let endpoint = config.get(S3Key::S3Endpoint).or(config.get(S3Key::Endpoint));
@@ -137,7 +150,9 @@ pub(super) fn s3(
 
     let has_keys = config.has_any(&[S3Key::AccessKeyId, S3Key::SecretAccessKey]);
     let is_unsigned = config.get(S3Key::SkipSignature).is_some_and(is_true);
-    if let Some(process) = profile.process().filter(|_| !has_keys) {
+    if let Some(given) = given {
+        builder = builder.with_credentials(given);
+    } else if let Some(process) = profile.process().filter(|_| !has_keys) {
         builder = builder.with_credentials(Arc::new(process));
     } else if !has_keys && !is_unsigned {
         let has_role = config.has_any(&[
@@ -157,7 +172,18 @@ pub(super) fn s3(
         let found = quick.map_err(refused)?.credentials().clone();
         builder = builder.with_credentials(FetchedCredentials::new(found, &secrets, AWS_HELP));
     }
-    Ok(RedactingStore::wrap(builder.build().map_err(refused)?, secrets))
+    Ok((builder.build().map_err(refused)?, secrets))
+}
+
+/// The credentials and the region that S3 would be used with, for signing requests to other services.
+#[cfg(feature = "iceberg")]
+pub(crate) fn aws_credentials(settings: &[Setting]) -> Result<(AwsCredentialProvider, String)> {
+    let environment = environment();
+    let (client, _) = s3_client("catalog", settings, &environment, None)?;
+    let (config, _) = s3_config(settings, &environment)?;
+    let region =
+        config.get(S3Key::Region).or(config.get(S3Key::DefaultRegion)).unwrap_or("us-east-1");
+    Ok((client.credentials().clone(), region.into()))
 }
 
 /// The options over the environment over the profile, as the AWS tools have it.

@@ -30,6 +30,26 @@ pub(crate) fn connect(url: &str, settings: &[Setting]) -> Result<(Arc<dyn Object
     Ok((client(&scheme, authority, settings)?, path?))
 }
 
+#[cfg(feature = "iceberg")]
+pub(crate) use self::cloud::aws_credentials;
+
+#[cfg(feature = "iceberg")]
+impl super::Store {
+    /// A directory in S3, with credentials that somebody else provides.
+    pub(crate) fn open_s3(
+        url: &str,
+        settings: &[Setting],
+        credentials: object_store::aws::AwsCredentialProvider,
+    ) -> Result<Self> {
+        let (_, bucket, path) = split(url)?;
+        settings.iter().try_for_each(check)?;
+        let (client, secrets) =
+            cloud::s3_client(bucket, settings, &cloud::environment(), Some(credentials))?;
+        let root = Path::parse(path.trim_matches('/')).map_err(object_store::Error::from)?;
+        Ok(Self::at(url, redact::RedactingStore::wrap(client, secrets), root))
+    }
+}
+
 /// One spelling for all the URLs of a location, such as `s3://` and `s3a://`. It has no password.
 #[cfg_attr(not(feature = "cloud"), allow(unused_variables))]
 pub(crate) fn canonical_url(url: &str, settings: &[Setting]) -> String {

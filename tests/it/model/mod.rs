@@ -27,7 +27,7 @@ use partwise::{Error, ErrorKind, Result};
 use self::expected::{Action, Model, Row};
 use self::inbox::Inbox;
 use self::output::Output;
-use crate::delta_log;
+use crate::logs;
 use crate::sink::disk::Disk;
 use crate::sink::sim::Sim;
 use crate::support::{Files, decode_parquet, parquet_columns, seeds};
@@ -334,7 +334,7 @@ impl World {
     fn check(&mut self) {
         let files = self.output.files();
         let (mut rows, mut schemas) = (Vec::new(), BTreeSet::new());
-        for (name, bytes) in &delta_log::visible(&files) {
+        for (name, bytes) in &logs::visible(&files) {
             if name.ends_with(".csv") {
                 // After a kill, the last line may be half written until the job recovers.
                 if self.is_settled {
@@ -343,7 +343,7 @@ impl World {
                 continue;
             }
             schemas.insert(parquet_columns(bytes.clone()));
-            let day = name["d=d".len()..].split('/').next().unwrap().parse().unwrap();
+            let day = name.split_once("d=d").unwrap().1.split('/').next().unwrap().parse().unwrap();
             rows.extend(decode_parquet(bytes.clone()).iter().flat_map(|batch| rows_of(batch, day)));
         }
         if !self.is_settled {
@@ -360,7 +360,7 @@ impl World {
         );
         self.models.retain(|model| model.table == rows);
 
-        if self.format == "delta" {
+        if self.format != "hive" {
             return;
         }
         // Spark takes the columns from the summary, and without one from any part.
@@ -463,4 +463,16 @@ fn a_delta_table_on_a_disk_follows_the_model() {
 #[test]
 fn a_delta_table_in_a_bucket_follows_the_model() {
     run_histories("delta", || Output::Bucket(Sim::default()));
+}
+
+#[cfg(feature = "iceberg")]
+#[test]
+fn an_iceberg_table_on_a_disk_follows_the_model() {
+    run_histories("iceberg", || Output::Disk(Disk::new()));
+}
+
+#[cfg(feature = "iceberg")]
+#[test]
+fn an_iceberg_table_in_a_bucket_follows_the_model() {
+    run_histories("iceberg", || Output::Bucket(Sim::default()));
 }

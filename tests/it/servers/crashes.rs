@@ -140,9 +140,8 @@ fn every_record_lands_once_on_hdfs() {
 }
 
 /// A reader looks all the while, and another process compacts the table.
-#[cfg(feature = "delta")]
-fn every_record_lands_once_in_delta(output: fn() -> Target) {
-    use crate::delta_log::{orphans, visible};
+fn every_record_lands_once_in_a_table(output: fn() -> Target, format: &str) {
+    use crate::logs::{orphans, visible};
 
     let _servers = SERVERS.read();
     let (output, topic, scratch) = (output(), Topic::new(PARTITIONS), Scratch::new());
@@ -152,7 +151,7 @@ fn every_record_lands_once_in_delta(output: fn() -> Target) {
         "-o",
         &output.url,
         "--table-format",
-        "delta",
+        format,
         "--checkpoint-interval",
         "150ms",
     ];
@@ -166,7 +165,8 @@ fn every_record_lands_once_in_delta(output: fn() -> Target) {
     };
     // The log is read first, so all that it names is in the second reading.
     let look = || {
-        let is_log = |name: &String| name.starts_with("_delta_log/");
+        let is_log =
+            |name: &String| name.starts_with("_delta_log/") || name.ends_with(".metadata.json");
         let (mut log, mut files) =
             (support::read_files(&output.copy()), support::read_files(&output.copy()));
         log.retain(|name, _| is_log(name));
@@ -183,7 +183,7 @@ fn every_record_lands_once_in_delta(output: fn() -> Target) {
                 let killing = threads.spawn(|| kill_repeatedly(&scratch, &job, &output));
                 while !killing.is_finished() {
                     let files = look();
-                    if crate::delta_log::commits(&files).is_some() {
+                    if crate::logs::has_table(&files) {
                         assert!(ids(&files).is_sorted_by(|a, b| a < b), "a row shows twice");
                         succeeds(&scratch, &["compact", &output.url]);
                     }
@@ -199,12 +199,13 @@ fn every_record_lands_once_in_delta(output: fn() -> Target) {
     output.assert_is_tidy();
 }
 
-#[cfg(feature = "delta")]
 #[test]
 #[ignore = "needs tests/services/run"]
-fn every_record_lands_once_in_a_delta_table_on_each_store() {
+fn every_record_lands_once_in_each_table_format_on_each_store() {
     for output in [Target::disk, Target::minio, Target::hdfs] {
-        every_record_lands_once_in_delta(output);
+        for format in crate::logs::formats().split_off(1) {
+            every_record_lands_once_in_a_table(output, &format.to_string());
+        }
     }
 }
 

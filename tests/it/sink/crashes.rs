@@ -69,7 +69,7 @@ impl World {
 }
 
 /// In plain directories, the stream of row parts covers this.
-fn delta_stream() -> Vec<Case> {
+fn table_streams() -> Vec<Case> {
     cases(&[Job::Stream]).split_off(1)
 }
 
@@ -84,7 +84,7 @@ async fn points(job: Case) -> u64 {
 
 #[tokio::test]
 async fn jobs_survive_a_crash_at_every_point() {
-    for job in [cases(&[Job::RowParts, Job::Overwrite, Job::Widening]), delta_stream()].concat() {
+    for job in [cases(&[Job::RowParts, Job::Overwrite, Job::Widening]), table_streams()].concat() {
         for point in 0..points(job).await {
             let world = World::new(job, format!("crash at {point}")).await;
             let process = world.sim.process(Fault::Stall(point));
@@ -96,7 +96,7 @@ async fn jobs_survive_a_crash_at_every_point() {
 
 #[tokio::test]
 async fn an_owner_that_is_paused_at_any_point_does_no_harm_when_it_wakes() {
-    for job in [cases(&[Job::RowParts, Job::Overwrite]), delta_stream()].concat() {
+    for job in [cases(&[Job::RowParts, Job::Overwrite]), table_streams()].concat() {
         let points = points(job).await;
         for point in 0..points {
             let world = World::new(job, format!("pause at {point}")).await;

@@ -15,7 +15,7 @@ use partwise::sink::{
 };
 
 use super::{batch, keyed, options, write};
-use crate::delta_log;
+use crate::logs;
 use crate::support::{Files, decode_parquet, parquet_columns, render};
 
 const STEPS: i64 = 5;
@@ -44,10 +44,12 @@ pub type Case = (Job, TableFormat);
 
 /// These jobs, with each table format that they can write.
 pub fn cases(jobs: &[Job]) -> Vec<Case> {
-    let hive = jobs.iter().map(|job| (*job, TableFormat::Hive));
-    let is_delta =
-        |job: &&Job| cfg!(feature = "delta") && !matches!(job, Job::RowParts | Job::SingleFile);
-    hive.chain(jobs.iter().filter(is_delta).map(|job| (*job, TableFormat::Delta))).collect()
+    let all =
+        logs::formats().into_iter().flat_map(|format| jobs.iter().map(move |job| (*job, format)));
+    all.filter(|(job, format)| {
+        *format == TableFormat::Hive || !matches!(job, Job::RowParts | Job::SingleFile)
+    })
+    .collect()
 }
 
 /// Makes a sink for the output, and gives the files that are there now.
@@ -86,12 +88,12 @@ impl Workload {
             Job::Widening => &[("accept-change", "true")],
             _ => &[],
         };
-        let is_delta = format == TableFormat::Delta;
+        let (is_hive, name) = (format == TableFormat::Hive, format.to_string());
         let extra = Vec::from_iter(
-            extra.iter().copied().filter(|(name, _)| !is_delta || *name != "success-file"),
+            extra.iter().copied().filter(|(name, _)| is_hive || *name != "success-file"),
         );
-        let all = [("threads", "1"), ("partition-by", "k"), ("table-format", "delta")];
-        let base = &all[..if job == Job::SingleFile { 1 } else { 2 + usize::from(is_delta) }];
+        let all = [("threads", "1"), ("partition-by", "k"), ("table-format", name.as_str())];
+        let base = &all[..if job == Job::SingleFile { 1 } else { 3 }];
         let old = keyed(OLD..OLD + 2);
         if matches!(job, Job::Overwrite | Job::OverwritePartitions) {
             let session = output.sink(options(base)).open(old.schema()).await.unwrap();
@@ -211,8 +213,8 @@ impl Workload {
     }
 
     fn visible(&self, files: &Files) -> Files {
-        let lacks_table = self.format == TableFormat::Delta && delta_log::commits(files).is_none();
-        if lacks_table { Files::new() } else { delta_log::visible(files) }
+        let lacks_table = self.format != TableFormat::Hive && !logs::has_table(files);
+        if lacks_table { Files::new() } else { logs::visible(files) }
     }
 
     /// The sorted ids in the visible parts, each of which must be whole.
@@ -232,7 +234,7 @@ impl Workload {
                 rows.extend(render(&decode_parquet(bytes.clone())));
             }
         }
-        let id = |row: &String| row.split(',').next().unwrap().parse().expect(&self.label);
+        let id = |row: &String| row.split([',', '|']).next().unwrap().parse().expect(&self.label);
         let mut ids: Vec<i64> = rows.iter().map(id).collect();
         ids.sort_unstable();
         ids
@@ -243,7 +245,7 @@ impl Workload {
         let ids = self.ids(files);
         let distinct: BTreeSet<i64> = ids.iter().copied().collect();
         let has_all = |mut ids: std::ops::Range<i64>| ids.all(|id| distinct.contains(&id));
-        if self.format == TableFormat::Delta && self.job != Job::Compacting {
+        if self.format != TableFormat::Hive && self.job != Job::Compacting {
             let new = ids.iter().filter(|id| **id < OLD).count() as i64;
             assert_eq!(new % ROWS_PER_STEP, 0, "half a commit shows: {}", self.label);
             let is_mixed = self.options.mode.is_some() && ids.len() != 2 && ids.len() as i64 != new;
@@ -273,7 +275,10 @@ impl Workload {
         let markers = files.keys().filter(|name| name.ends_with("_SUCCESS")).count();
         assert_eq!(markers, 2 * usize::from(self.options.success_file), "{}", self.label);
         for (_, part) in self.visible(files).iter().filter(|(name, _)| name.ends_with(".parquet")) {
-            assert_eq!(parquet_columns(part.clone()), ["id Int64"], "{}", self.label);
+            // Iceberg reads a narrower integer as it is.
+            if self.format != TableFormat::Iceberg {
+                assert_eq!(parquet_columns(part.clone()), ["id Int64"], "{}", self.label);
+            }
         }
     }
 
@@ -283,7 +288,7 @@ impl Workload {
         let count = |folder: &str| files.keys().filter(|name| name.contains(folder)).count();
         assert_eq!(count("/staging/"), 0, "{}", self.label);
         assert_eq!(count("/state/"), usize::from(self.job == Job::Compacting), "{}", self.label);
-        assert_eq!(delta_log::orphans(&files), [""; 0], "{}", self.label);
+        assert_eq!(logs::orphans(&files), [""; 0], "{}", self.label);
         self.check_rows(&files);
     }
 }

@@ -4,20 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
-    DataType, Date32Type, Float64Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType,
+    DataType, Date32Type, Float64Type, Int64Type, Schema, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike, NaiveDate};
 use delta_kernel::scan::state::ScanFile;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use super::definition::{DeltaDefinition, unsupported};
 use crate::partition::{NULL_VALUE, directory_name, escape, levels, parse_value, unescape};
-use crate::sink::data_file::{ColumnStatistics, Footer};
 use crate::sink::publish::TableFile;
-use crate::sink::staged::StagedFile;
+use crate::sink::publish::table::{NewFile, unsupported};
 use crate::store::{Cloud, Store, join, split};
-use crate::{Error, Result, fit};
+use crate::{Result, fit};
 
 /// A path in the log is a URI, so a directory's own `%` is escaped once more.
 const ESCAPED: &AsciiSet =
@@ -25,62 +23,32 @@ const ESCAPED: &AsciiSet =
 /// How many columns get bounds. It is Delta's default, and keeps a wide table's log small.
 const INDEXED_COLUMNS: usize = 32;
 
-/// What the log needs to know of a new file's content.
-#[derive(Debug)]
-pub(super) struct NewFile {
-    pub columns: SchemaRef,
-    statistics: Vec<ColumnStatistics>,
-}
-
-impl NewFile {
-    pub async fn read(store: &Store, name: &str, bytes: u64) -> Result<Self> {
-        let footer = Footer::read(store, name, bytes).await?;
-        let columns = Schema::new(crate::format::stored_fields(footer.schema().fields())?).into();
-        Ok(Self { columns, statistics: footer.statistics()? })
-    }
-
-    /// Fails if a column that is `NOT NULL` has a null, or is absent.
-    pub fn check_required(&self, file: &StagedFile, table: &DeltaDefinition) -> Result<()> {
-        let values = partition_values(&file.target, &table.table.partition_columns)?;
-        for name in table.required_columns() {
-            let has_no_null = values.get(name).is_some_and(Option::is_some)
-                || self.statistics.iter().any(|c| c.name == name && c.null_count == Some(0));
-            if !has_no_null {
-                return Err(Error::conflict(format!(
-                    "column {name:?} is NOT NULL in the Delta table, but some of these rows have no value there"
-                ))
-                .with_help("give it a value with COALESCE in --sql, or leave those rows out with WHERE"));
-            }
+pub(super) fn add(
+    NewFile { file, footer }: NewFile,
+    keys: &Schema,
+    changes_rows: bool,
+    now: i64,
+) -> Result<Value> {
+    let (mut min, mut max, mut nulls) = (Map::new(), Map::new(), Map::new());
+    for column in footer.statistics().take(INDEXED_COLUMNS) {
+        let column = column?;
+        let name = || column.name.clone();
+        if let (Some(low), Some(high)) = (bound(&column.min, 0), bound(&column.max, 999)) {
+            min.insert(name(), low);
+            max.insert(name(), high);
         }
-        Ok(())
+        nulls.extend(column.null_count.map(|count| (name(), count.into())));
     }
-
-    pub fn add(
-        &self,
-        file: &StagedFile,
-        keys: &Schema,
-        changes_rows: bool,
-        now: i64,
-    ) -> Result<Value> {
-        let (mut min, mut max, mut nulls) = (Map::new(), Map::new(), Map::new());
-        for column in self.statistics.iter().take(INDEXED_COLUMNS) {
-            let name = || column.name.clone();
-            if let (Some(low), Some(high)) = (bound(&column.min, 0), bound(&column.max, 999)) {
-                min.insert(name(), low);
-                max.insert(name(), high);
-            }
-            nulls.extend(column.null_count.map(|count| (name(), count.into())));
-        }
-        let stats = json!({"numRecords": file.rows, "minValues": min, "maxValues": max, "nullCount": nulls});
-        Ok(json!({"add": {
-            "path": utf8_percent_encode(&file.target, ESCAPED).to_string(),
-            "partitionValues": partition_values(&file.target, keys)?,
-            "size": file.bytes,
-            "modificationTime": now,
-            "dataChange": changes_rows,
-            "stats": stats.to_string(),
-        }}))
-    }
+    let stats =
+        json!({"numRecords": file.rows, "minValues": min, "maxValues": max, "nullCount": nulls});
+    Ok(json!({"add": {
+        "path": utf8_percent_encode(&file.target, ESCAPED).to_string(),
+        "partitionValues": partition_values(&file.target, keys)?,
+        "size": file.bytes,
+        "modificationTime": now,
+        "dataChange": changes_rows,
+        "stats": stats.to_string(),
+    }}))
 }
 
 /// A bound as JSON, if every reader takes that for the same value. Delta keeps only the milliseconds
@@ -117,17 +85,8 @@ fn bound(value: &ArrayRef, slack: i64) -> Option<Value> {
 
 /// The values in the directories of a new file, as the log writes them.
 fn partition_values(path: &str, keys: &Schema) -> Result<BTreeMap<String, Option<String>>> {
-    let found: Vec<_> = levels(split(path).0).collect();
-    let names = keys.fields().iter().map(|key| key.name());
-    if !found.iter().map(|(name, _)| name).eq(names.clone()) {
-        return Err(Error::conflict(format!(
-            "{path} is not partitioned by {:?}, as the Delta table is",
-            Vec::from_iter(names)
-        ))
-        .with_help("give every writer the table's --partition-by"));
-    }
     let mut values = BTreeMap::new();
-    for ((name, text), key) in found.into_iter().zip(keys.fields()) {
+    for ((name, text), key) in levels(split(path).0).zip(keys.fields()) {
         let typed = parse_value(text, key.data_type(), None)?;
         let value = match key.data_type() {
             _ if text == NULL_VALUE => None,
@@ -145,12 +104,12 @@ fn partition_values(path: &str, keys: &Schema) -> Result<BTreeMap<String, Option
 
 /// A file of the table as it is now.
 #[derive(Debug, Clone)]
-pub(super) struct LiveFile {
+pub(super) struct LoggedFile {
     pub file: TableFile,
     logged: ScanFile,
 }
 
-impl LiveFile {
+impl LoggedFile {
     /// In the order of their names.
     pub fn all(logged: Vec<ScanFile>, store: &Store, keys: &Schema) -> Vec<Self> {
         let is_azure = store.cloud() == Some(Cloud::Azure);

@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 use crate::catalog::Storage;
 use crate::format::stored_fields;
 use crate::sink::log::table::TableDefinition;
+use crate::sink::publish::table::unsupported;
 use crate::{Error, ErrorKind, Result, fit};
-
-pub(super) const OTHER_TOOLS: &str = "use an engine that has this feature, or drop the feature from the table, or choose another output";
 
 const TIMESTAMP_NTZ: &str = "timestampNtz";
 /// The features that each writer version below 7 adds, starting with version 2.
@@ -78,11 +77,6 @@ fn damaged(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::wrap(ErrorKind::Corrupt, error).context("the Delta table's metadata")
 }
 
-pub(super) fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::conflict(format!("the Delta table uses {what}, which partwise does not support"))
-        .with_help(OTHER_TOOLS)
-}
-
 impl DeltaDefinition {
     /// From the kernel's form of the two actions.
     pub fn read(protocol: &impl Serialize, metadata: &impl Serialize) -> Result<Self> {
@@ -112,6 +106,7 @@ impl DeltaDefinition {
         let table = TableDefinition {
             storage: Storage::Parquet,
             is_legacy_hive: false,
+            terms: None,
             zone: has_instants.then(|| "UTC".into()),
             columns: Arc::new(Schema::new(columns)),
             partition_columns: Arc::new(Schema::new(keys)),

@@ -130,9 +130,8 @@ fn explain(error: KernelError) -> Error {
         KernelError::FileNotFound(_) | KernelError::IOError(_) => {
             Error::wrap(ErrorKind::Unavailable, error).with_help("run the same command again")
         }
-        KernelError::Unsupported(_) => {
-            Error::wrap(ErrorKind::Conflict, error).with_help(super::definition::OTHER_TOOLS)
-        }
+        KernelError::Unsupported(_) => Error::wrap(ErrorKind::Conflict, error)
+            .with_help(crate::sink::publish::table::OTHER_TOOLS),
         _ if is_from_store(&error) => Error::wrap(ErrorKind::Unavailable, error),
         _ => Error::wrap(ErrorKind::Corrupt, error)
             .with_help("restore the log from a copy, or choose another output"),

@@ -97,7 +97,7 @@ impl HivePublisher {
 
         let rewriter = Arc::new(Rewriter {
             place: job.place.clone(),
-            recoder: Recoder::new(job, to)?,
+            recoder: Recoder::new(job, to, None)?,
             has_new_encoding: from.is_legacy_hive != to.is_legacy_hive,
             table: to.clone(),
         });

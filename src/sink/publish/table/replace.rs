@@ -1,4 +1,4 @@
-//! Commits that remove files from a Delta table, and so may lose a race with another writer.
+//! Commits that remove files from a table, and so may lose a race with another writer.
 //!
 //! The job first writes the commit into its own log as a proposal. The commit in the table's log is
 //! then the commit point. Until then the job's files stay staged, and the table gets copies under names
@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::definition::DeltaDefinition;
-use super::log::{Commit, DeltaLog};
-use super::{DeltaPublisher, OVERWRITES, marker_of, now_millis, redefines};
+use super::fit::{columns_of, extend};
+use super::{
+    Commit, OVERWRITES, RowChange, TableLog, TablePublisher, marker_of, redefines, unsupported,
+};
 use crate::sink::log::entry::{Entry, Proposal};
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
-use crate::sink::place::JobPaths;
 use crate::sink::publish::{Publisher, Purpose, Replacement, Scope, files};
 use crate::sink::recode::Recoder;
 use crate::sink::snapshot::lost_race;
@@ -23,19 +23,9 @@ use crate::store::{for_each, retry, split};
 use crate::{Error, ErrorKind, Result};
 
 /// A proposal's id is its marker and the number that the marker gets.
-pub(super) async fn is_accepted(log: &mut DeltaLog, proposal: &str) -> Result<bool> {
+pub(super) async fn is_accepted(log: &mut dyn TableLog, proposal: &str) -> Result<bool> {
     let Some((marker, count)) = proposal.split_once('@') else { return Ok(false) };
     Ok(log.marker(marker).await?.to_string() == count)
-}
-
-pub(super) fn check_removable(table: &DeltaDefinition, place: &JobPaths) -> Result<()> {
-    if table.is_append_only() {
-        return Err(Error::conflict(format!(
-            "the Delta table {place} has delta.appendOnly, so no row can be removed"
-        ))
-        .with_help("unset that property, or choose --mode append"));
-    }
-    Ok(())
 }
 
 /// The files that a proposal adds to the table.
@@ -56,7 +46,7 @@ async fn delete_copies(job: &JobLog, proposal: &Proposal) -> Result<()> {
     files::delete(&job.place.output, &copies).await
 }
 
-impl DeltaPublisher {
+impl TablePublisher {
     /// Commits `next`, whose pending parts take the place of some files.
     pub async fn replace(
         &mut self,
@@ -86,7 +76,7 @@ impl DeltaPublisher {
         replacement: &Replacement,
         redefined: Option<TableDefinition>,
     ) -> Result<()> {
-        let id = format!("{}@{}", marker_of(&next.log_id), next.publications);
+        let id = format!("{}@{}", marker_of(&job.place, &next.log_id), next.publications);
         let proposal = Proposal { id, next, files };
         job.append(Entry { proposal: Some(proposal.clone().into()), ..job.entry.clone() }).await?;
         let mut was_sent = false;
@@ -123,68 +113,91 @@ impl DeltaPublisher {
         output.sync_names(Vec::from_iter(added.iter().map(|file| file.target.as_str()))).await?;
         loop {
             self.log.catch_up().await?;
-            if *was_sent && is_accepted(&mut self.log, &proposal.id).await? {
+            if *was_sent && is_accepted(&mut *self.log, &proposal.id).await? {
                 return self.log.sync().await;
             }
-            let mut commit = self.swap_commit(job, &added, replacement, redefined).await?;
-            commit.markers.push((marker_of(&proposal.next.log_id), proposal.next.publications));
-            // A newer owner that withdraws the proposal takes the job's log first, and then commits to
-            // the table. So either this check fails, or one of the two commits does.
-            job.log.ensure_newest().await?;
-            *was_sent = true;
-            if self.log.try_commit(commit, now_millis(&job.sink)).await? {
+            if self.try_swap(job, proposal, replacement, redefined, was_sent).await? {
                 return Ok(());
             }
         }
     }
 
-    /// The commit for the table as it was last read, unless another writer has got in the way.
-    async fn swap_commit(
+    /// Commits to the table as it was last read, unless another writer has got in the way.
+    async fn try_swap(
         &mut self,
         job: &JobLog,
-        added: &[&StagedFile],
+        proposal: &Proposal,
         Replacement { scope, generation, files, purpose }: &Replacement,
         redefined: Option<&TableDefinition>,
-    ) -> Result<Commit> {
+        was_sent: &mut bool,
+    ) -> Result<bool> {
         let (live, last_overwrite) = (self.log.files().await?, self.log.marker(OVERWRITES).await?);
-        let table = self.log.definition().ok_or_else(|| lost_race(&job.place))?;
+        let (table, added) = (self.existing()?.clone(), added(proposal));
         let (removed, others): (Vec<_>, Vec<_>) =
             live.iter().partition(|live| files.contains(&live.file.name));
-        let has_rival = *purpose == Purpose::Overwrite
+        let (is_overwrite, keeps_rows) = (
+            *purpose == Purpose::Overwrite,
+            matches!(purpose, Purpose::Compaction | Purpose::TypeChange),
+        );
+        let has_rival = is_overwrite
             && last_overwrite != *generation
             && others.iter().any(|other| scope.contains(split(&other.file.name).0));
         let after = match redefined {
-            Some(columns) if *purpose == Purpose::Overwrite => table.replaced_by(columns)?,
-            Some(columns) => table.extended_by(&table.table.fit(columns).merged)?,
-            None => table.clone(),
+            Some(columns) if !is_overwrite => table.fit(columns).merged,
+            redefined => redefined.unwrap_or(&table).clone(),
         };
-        let strands_others = !others.is_empty() && after.table != table.table;
+        let strands_others = !others.is_empty() && !table.fit(&after).is_compatible();
         if removed.len() < files.len() || has_rival || strands_others {
             return Err(lost_race(&job.place));
         }
-        let changes_rows = *purpose != Purpose::Compaction;
-        if changes_rows && !removed.is_empty() {
-            check_removable(table, &job.place)?;
+        let was_read = keeps_rows || job.sink.snapshot.is_some();
+        if let Some(error) =
+            removed.iter().find_map(|live| live.unreadable.clone()).filter(|_| was_read)
+        {
+            return Err(error.context(&job.place));
         }
-        self.footers.load(job, added).await?;
-        let mut commit = self.footers.commit(job, added, &after, changes_rows)?;
-        for live in removed {
-            commit.removes.push(live.remove(
-                &table.table.partition_columns,
-                changes_rows,
-                now_millis(&job.sink),
-            )?);
+        // An overwrite of a partition would leave its rows in the files of an earlier partitioning.
+        let mut touched = live.iter().filter(|live| !keeps_rows || files.contains(&live.file.name));
+        if (keeps_rows || *scope != Scope::All) && touched.any(|live| !live.is_in_partition) {
+            return Err(unsupported("files of an earlier partitioning").context(&job.place));
         }
-        commit.operation = match purpose {
-            Purpose::Overwrite => "WRITE",
-            Purpose::Compaction => "OPTIMIZE",
-            Purpose::Drop => "DELETE",
-            Purpose::TypeChange => "CHANGE COLUMN",
+        self.check(if *purpose == Purpose::Compaction || removed.is_empty() {
+            RowChange::None
+        } else {
+            RowChange::Remove
+        })?;
+
+        let adds = self.footers.load(job, &added).await?;
+        let redefines = redefined.is_some() && is_overwrite;
+        let required =
+            if keeps_rows || redefines { Vec::new() } else { self.log.required_columns() };
+        let numbering = self.log.numbering(redefines);
+        for file in &adds {
+            file.check(&after, &required)?;
+            if let Some(numbering) = &numbering
+                && !file.is_numbered_by(&**numbering)?
+            {
+                return Err(lost_race(&job.place));
+            }
+        }
+        let after = extend(&after, columns_of(&adds)?, &job.place)?;
+        let mut markers =
+            vec![(marker_of(&job.place, &proposal.next.log_id), proposal.next.publications)];
+        markers.extend(is_overwrite.then(|| (OVERWRITES.into(), self.log.next_version())));
+        let table = (after != table).then_some(after);
+        let commit = Commit {
+            purpose: Some(*purpose),
+            table,
+            redefines,
+            markers,
+            adds,
+            removes: files.clone(),
         };
-        if *purpose == Purpose::Overwrite {
-            commit.markers.push((OVERWRITES.into(), self.log.next_version()));
-        }
-        Ok(commit)
+        // A newer owner that withdraws the proposal takes the job's log first, and then commits to
+        // the table. So either this check fails, or one of the two commits does.
+        job.log.ensure_newest().await?;
+        *was_sent = true;
+        self.log.try_commit(commit).await
     }
 
     /// Makes sure that an earlier owner's proposal is never accepted. That owner may only be paused.
@@ -192,16 +205,17 @@ impl DeltaPublisher {
         let Some(proposal) = job.entry.proposal.clone() else { return Ok(()) };
         loop {
             self.log.catch_up().await?;
-            if is_accepted(&mut self.log, &proposal.id).await? {
+            if is_accepted(&mut *self.log, &proposal.id).await? {
                 self.accepted = Some(proposal.id);
                 let problem = format!("an earlier run committed to {} just now", job.place);
                 return Err(Error::new(ErrorKind::OutcomeUnknown, problem)
                     .with_help("run the same command again to go on from there"));
             }
-            let empty = Commit { operation: "FENCE", ..Commit::default() };
-            if self.log.try_commit(empty, now_millis(&job.sink)).await? {
+            if self.log.try_commit(Commit::default()).await? {
                 // Had a later owner come, the marker could have moved past an accepted proposal.
                 job.log.ensure_newest().await?;
+                let marker = marker_of(&job.place, &proposal.next.log_id);
+                self.log.forget_attempts(&(marker, proposal.next.publications)).await?;
                 return give_up(job, &proposal).await;
             }
         }
@@ -209,7 +223,7 @@ impl DeltaPublisher {
 
     /// The table as it must become, if `--accept-change` has files to rewrite.
     pub fn type_change(&self, job: &JobLog) -> Option<TableDefinition> {
-        let fit = self.log.definition()?.table.fit(job.table.as_ref()?);
+        let fit = self.log.table()?.fit(job.table.as_ref()?);
         let may_rewrite = job.sink.options.accept_change && !job.replaces_all();
         (may_rewrite && !fit.type_changes.is_empty() && fit.conflicts.is_empty())
             .then_some(fit.merged)
@@ -222,8 +236,15 @@ impl DeltaPublisher {
         }
         let (generation, old) = self.settled_files().await?;
         let Some(table) = self.type_change(job) else { return Ok(()) };
+        if self.log.promotes_to(&table) {
+            self.log.try_commit(Commit { table: Some(table), ..Commit::default() }).await?;
+            self.log.catch_up().await?;
+            // Another writer may have been first.
+            return Box::pin(self.rewrite_types(job)).await;
+        }
         tracing::info!("rewriting {} earlier parts with the new types", old.len());
-        let (recoder, mut rewrites) = (Recoder::new(job, &table)?, Vec::new());
+        let (recoder, mut rewrites) =
+            (Recoder::new(job, &table, self.log.numbering(false))?, Vec::new());
         for file in &old {
             rewrites.push(
                 recoder.recode(vec![file.path.clone()], job.fresh_target(split(&file.name).0)),

@@ -1,10 +1,8 @@
-//! Deleting the data files that no recent version of a Delta table needs.
+//! Deleting the files that no recent version of a table needs.
 
-use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::actions::decode_path;
-use super::{DeltaDestination, now_millis};
+use super::{Retention, RowChange, TableDestination};
 use crate::Result;
 use crate::sink::log::siblings;
 use crate::sink::publish::{TableFile, files};
@@ -14,7 +12,7 @@ use crate::store::split;
 /// A file that no commit names may be another engine's work in progress for this long.
 const UNKNOWN_FILES: Duration = Duration::from_hours(24);
 
-impl DeltaDestination {
+impl TableDestination {
     pub(super) async fn delete_unused(
         &self,
         older_than: Option<Duration>,
@@ -22,14 +20,15 @@ impl DeltaDestination {
     ) -> Result<Vec<TableFile>> {
         // A job names a file in its own log, then puts it in place, and then names it in the table's.
         // These three are read in the order that misses no such file.
-        let (output, now) = (&self.place.output, now_millis(&self.sink));
+        let (output, now) = (&self.place.output, self.sink.clock.now() / 1000);
         let listed = output.list_details().await?;
         let jobs = siblings::read_others(&self.place, self).await?;
         let mut log = self.read_log().await?;
-        let Some(table) = log.definition() else { return Ok(Vec::new()) };
-        table.check_protocol()?;
-
-        let mut needed = BTreeSet::new();
+        if log.table().is_none() {
+            return Ok(Vec::new());
+        }
+        log.check(RowChange::None)?;
+        let Retention { mut needed, removed, age } = log.expire(older_than, is_dry).await?;
         for job in &jobs {
             needed.extend(job.pending.iter().cloned());
             if let Some(proposal) = job.entry.as_ref().and_then(|entry| entry.proposal.as_ref()) {
@@ -38,17 +37,10 @@ impl DeltaDestination {
                 );
             }
         }
-        for live in log.files().await? {
-            live.check_inside()?;
-            needed.insert(live.file.path);
-        }
         // A job whose log lies elsewhere may have a proposal.
         let knows_all_jobs = jobs.iter().all(|job| job.entry.is_some() || !job.has_staged);
-        let (tombstones, retention) = log.tombstones().await?;
-        let removed: HashMap<_, _> =
-            tombstones.iter().map(|(path, at)| (decode_path(path), *at)).collect();
-        let age = older_than.unwrap_or(retention);
-        let is_older = |at: i64, age: Duration| i128::from(now - at) >= age.as_millis() as i128;
+        let is_older =
+            |at: i64, age: Duration| i128::from(now) - i128::from(at) >= age.as_millis() as i128;
 
         let mut unused = Vec::new();
         for (path, bytes, modified) in listed {
@@ -58,7 +50,9 @@ impl DeltaDestination {
                 None if is_ours && knows_all_jobs => is_older(modified, age),
                 None => is_older(modified, age.max(UNKNOWN_FILES)),
             };
-            let is_data = files::is_visible(&path) && (is_ours || path.ends_with(".parquet"));
+            let is_manifest = split(&path).0 == "metadata" && path.ends_with(".avro");
+            let is_data =
+                files::is_visible(&path) && (is_ours || path.ends_with(".parquet") || is_manifest);
             if is_data && is_expired && !needed.contains(&path) {
                 unused.push(TableFile { name: path.clone(), path, bytes });
             }
@@ -66,7 +60,6 @@ impl DeltaDestination {
         if !is_dry {
             files::delete(output, &Vec::from_iter(unused.iter().map(|file| file.path.clone())))
                 .await?;
-            log.expire(now).await?;
         }
         Ok(unused)
     }
