@@ -209,7 +209,8 @@ fn random_lists_and_structs_read_back_with_the_stock_writers_counts() {
             assert_eq!(back.column(0), batch.column(0), "seed {seed}");
             counts.push(chunks[0].num_values());
             let field = &parquet.physical.fields()[0];
-            parquet.stock[0] = Some(schema::stock_writers(field, &parquet.properties).unwrap());
+            let stock = schema::stock_writers(field, ParquetDialect::Hive, &parquet.properties);
+            parquet.stock[0] = Some(stock.unwrap());
         }
         assert_eq!(counts[0], counts[1], "seed {seed}");
     }
