@@ -43,8 +43,8 @@ impl FileSink {
             return Ok(schema.fields().clone());
         }
         let choose = |own: &DataType, table: &DataType| {
-            let holds_own =
-                fit::is_exact_cast(own, table) || (table.is_floating() && own.is_integer());
+            let holds_own = (fit::is_exact_cast(own, table) && !is_wider(own, table))
+                || (table.is_floating() && own.is_integer());
             if holds_own || !self.options.accept_change { table.clone() } else { own.clone() }
         };
         let stored = stored_fields(schema.fields())?;
@@ -72,6 +72,17 @@ impl FileSink {
 #[cfg(feature = "tables")]
 pub(super) fn with_table_names(fields: &Fields, table: &Fields) -> Fields {
     align(fields, table, &|own, _| own.clone())
+}
+
+/// Whether `own` is the same kind of number as `table`, with room for larger values.
+fn is_wider(own: &DataType, table: &DataType) -> bool {
+    use DataType::Decimal128;
+    match (own, table) {
+        (Decimal128(precision, scale), Decimal128(table_precision, table_scale)) => {
+            scale == table_scale && precision > table_precision
+        }
+        _ => own.is_integer() && table.is_integer() && own.primitive_width() > table.primitive_width(),
+    }
 }
 
 /// Decides between a field's own type and the table's.

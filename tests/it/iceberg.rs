@@ -45,7 +45,7 @@ fn transforms_give_the_partitions_that_the_specification_says() {
     let scratch = Scratch::new();
     scratch.write(
         "in/0.csv",
-        "id,name,at\n34,iceberg,2017-11-16 22:31:08\n-1,\"\",1969-12-31 23:59:59\n,,\n",
+        "id,name,at,n\n34,iceberg,2017-11-16 22:31:08,1\n-1,\"\",1969-12-31 23:59:59,2\n,,,3\n",
     );
     for (wrong, word) in [
         ("day(id)", "cannot partition"),

@@ -57,7 +57,7 @@ def select(partwise, path, query):
 
 
 def ids(path):
-    return sorted(DeltaTable(path).to_pyarrow_table()["id"].to_pylist())
+    return sorted(DeltaTable(path).to_pyarrow_table(engine="datafusion")["id"].to_pylist())
 
 
 def commits(path):
@@ -104,7 +104,7 @@ def test_another_engines_table_is_appended_to_read_and_overwritten(partwise, tmp
     pq.write_table(pa.table({"id": [5], "k": keys[1:2], "at": times[:1]}), tmp_path / "5.parquet")
 
     partwise.call("run", tmp_path / "4.parquet", "-o", tmp_path / "t", "--mode", "append")
-    assert DeltaTable(tmp_path / "t").to_pyarrow_table().schema == old.schema
+    assert DeltaTable(tmp_path / "t").to_pyarrow_table(engine="datafusion").schema == old.schema
     assert select(partwise, tmp_path / "t", "SELECT sum(id) FROM t WHERE k = 'a b'") == ["5"]
     replace = ("--mode", "overwrite-partitions", "--job", "replace")
     partwise.call("run", tmp_path / "5.parquet", "-o", tmp_path / "t", *replace)
@@ -153,7 +153,7 @@ def test_a_commit_is_not_repeated_after_another_engine_has_rewritten_and_cleaned
     path, run = tmp_path / "t", ("run", tmp_path / "in", "-o", tmp_path / "t", *DELTA)
     (tmp_path / "in/1.csv").write_text("id\n1\n")
     partwise.call(*run)
-    entries = sorted((path / "_partwise/default/log").iterdir())
+    entries = sorted((path / "_partwise/default/checkpoints").iterdir())
     pending = [json.loads(entry.read_text())["body"]["pending"]["parts"] for entry in entries[-2:]]
     assert [*map(len, pending)] == [1, 0]
     entries[-1].unlink()
@@ -179,10 +179,13 @@ def test_another_engine_commits_while_a_stream_does(partwise, tmp_path):
     run = ["run", lines, "-o", path, "--mode", "append"]
     stream = [partwise.binary, *run, "--follow", "--checkpoint-interval", "5ms"]
     with subprocess.Popen(stream) as process, lines.open("a") as file:
-        for number in range(1, 120, 2):
-            print(number, file=file, flush=True)
-            write_deltalake(path, pa.table({"id": [number + 1]}), mode="append")
+        last, ours = 0, 0
+        while ours < 10 and process.poll() is None:
+            print(last + 1, file=file, flush=True)
+            write_deltalake(path, pa.table({"id": [last + 2]}), mode="append")
+            last += 2
+            ours = sum("partwise" in commit.read_text() for commit in commits(path))
         process.kill()
     partwise.call(*run)
-    assert ids(path) == [*range(121)]
-    assert sum("partwise" in commit.read_text() for commit in commits(path)[:-1]) > 3
+    assert ours >= 10
+    assert ids(path) == [*range(last + 1)]

@@ -98,6 +98,10 @@ def written(partwise, warehouse):
 
 def test_every_type_reads_back_in_pyiceberg(written):
     table, output = written
+    # PyIceberg makes an empty list of any null list of structs, whoever wrote it.
+    for name in ("many_records", "few_records"):
+        filled = pa.array([row or [] for row in listed(table[name])], table[name].type)
+        table = table.set_column(table.schema.get_field_index(name), name, filled)
     assert not differences(readers.columns_of(in_pyiceberg(output).scan().to_arrow()), table)
 
 
@@ -134,7 +138,7 @@ def test_filters_skip_files_and_find_the_right_rows(partwise, warehouse, sql):
         assert found == right, where
     for test, ids in [
         (expressions.GreaterThan("whole", 5), [6]),
-        (expressions.EqualTo("price", Decimal("2.56")), [3]),
+        (expressions.EqualTo("price", Decimal("2.56")), [3, 11]),
         (expressions.LessThan("day", date(1902, 1, 1).isoformat()), [2, 6, 10]),
         (expressions.EqualTo("word", test_filters.LONG + "b"), [5]),
     ]:

@@ -130,7 +130,7 @@ impl IcebergLog {
         redefines: bool,
     ) -> Result<TableMetadataBuilder> {
         let schema = Evolution::new(Some(base), redefines).apply(to.columns.fields())?;
-        let spec = schema::spec(to, &schema)?;
+        let spec = schema::spec(to, &schema, Some(base))?;
         let builder = builder.add_current_schema(schema).map_err(invalid)?;
         if redefines {
             builder.add_default_partition_spec(spec).map_err(invalid)
@@ -293,7 +293,7 @@ impl TableLog for IcebergLog {
 
     async fn create(&mut self, table: &TableDefinition) -> Result<()> {
         let schema = Evolution::default().apply(table.columns.fields())?;
-        let (spec, location) = (schema::spec(table, &schema)?, self.place.output.url().into());
+        let (spec, location) = (schema::spec(table, &schema, None)?, self.place.output.url().into());
         let properties = NEW_PROPERTIES
             .iter()
             .map(|(key, value)| (key.to_string(), value.to_string()))

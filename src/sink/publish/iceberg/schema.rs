@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema as ArrowSchema, TimeUnit};
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PartitionSpec, PrimitiveType, Schema,
-    SchemaRef, StructType, TableMetadata, Transform, Type, UnboundPartitionSpec,
+    SchemaRef, StructType, TableMetadata, Transform, Type, UnboundPartitionField, UnboundPartitionSpec,
 };
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -111,17 +111,34 @@ pub(super) fn definition(table: &TableMetadata) -> Result<TableDefinition> {
 }
 
 /// The partitioning of `table`, over the columns of `schema`.
-pub(super) fn spec(table: &TableDefinition, schema: &Schema) -> Result<UnboundPartitionSpec> {
-    let mut spec = UnboundPartitionSpec::builder();
+pub(super) fn spec(
+    table: &TableDefinition,
+    schema: &Schema,
+    base: Option<&TableMetadata>,
+) -> Result<UnboundPartitionSpec> {
+    // Catalogs need the ids: left to them, each spec's would start anew and clash with an earlier one's.
+    let earlier = || base.into_iter().flat_map(|base| base.partition_specs_iter());
+    let mut last_id = base.map_or(FIRST_PARTITION_ID - 1, TableMetadata::last_partition_id);
+    let mut fields = Vec::new();
     for term in Term::parse_all(&table.partition_by(), &table.columns)? {
-        let source =
+        let source_id =
             schema.as_struct().field_by_name(term.source.name()).map_or(0, |field| field.id);
-        spec = spec
-            .add_partition_field(source, avro_name(&term.label()), term.transform)
-            .map_err(invalid)?;
+        let same = earlier()
+            .flat_map(|spec| spec.fields())
+            .find(|field| (field.source_id, field.transform) == (source_id, term.transform));
+        last_id += i32::from(same.is_none());
+        fields.push(UnboundPartitionField {
+            source_id,
+            field_id: Some(same.map_or(last_id, |field| field.field_id)),
+            name: avro_name(&term.label()),
+            transform: term.transform,
+        });
     }
-    Ok(spec.build())
+    let spec = UnboundPartitionSpec::builder().with_spec_id(0).add_partition_fields(fields);
+    Ok(spec.map_err(invalid)?.build())
 }
+
+const FIRST_PARTITION_ID: i32 = 1000;
 
 /// A partition field's name is also that of a field in the manifests, which are Avro.
 fn avro_name(name: &str) -> String {
