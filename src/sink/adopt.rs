@@ -81,7 +81,11 @@ fn is_wider(own: &DataType, table: &DataType) -> bool {
         (Decimal128(precision, scale), Decimal128(table_precision, table_scale)) => {
             scale == table_scale && precision > table_precision
         }
-        _ => own.is_integer() && table.is_integer() && own.primitive_width() > table.primitive_width(),
+        _ => {
+            own.is_integer()
+                && table.is_integer()
+                && own.primitive_width() > table.primitive_width()
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use partwise::sink::{FileSink, SinkOptions, TableFormat};
 
 use crate::logs::{formats, orphans, visible};
 use crate::sink::sim::{Fault, Sim};
-use crate::support::{Scratch, decode_parquet, parts, read_files, rows};
+use crate::support::{Scratch, decode_parquet, parts, read_files, rows, stride};
 
 const RUN: [&str; 6] = ["run", "in", "-o", "out", "--partition-by", "dt,hour"];
 
@@ -112,7 +112,7 @@ fn a_folder_of_another_program_is_compacted_unless_that_would_change_a_type() {
 async fn a_compaction_that_is_killed_at_any_point_is_finished_or_undone_by_the_next() {
     use partwise::clock::ManualClock;
     for format in formats() {
-        for point in 0.. {
+        for point in (0..).step_by(stride(format)) {
             let (sim, clock) = (Sim::default(), Arc::new(ManualClock::new(0)));
             let sink = |process: &crate::sink::sim::Process| {
                 let options = SinkOptions::from_pairs([

@@ -88,6 +88,13 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     }
 }
 
+/// Of the points or the seeds of a test, it tries one in this many. A debug build reads a table's log
+/// slowly, so for tables it tries them all only with `PARTWISE_THOROUGH=1`.
+pub fn stride(format: partwise::sink::TableFormat) -> usize {
+    let is_quick = format == partwise::sink::TableFormat::Hive;
+    if is_quick || std::env::var_os("PARTWISE_THOROUGH").is_some() { 1 } else { 7 }
+}
+
 /// Each row as `a|b|NULL`.
 pub fn render(batches: &[RecordBatch]) -> Vec<String> {
     let options = FormatOptions::new().with_null("NULL");

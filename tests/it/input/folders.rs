@@ -60,7 +60,7 @@ fn a_rejected_row_keeps_its_folders() {
 }
 
 #[test]
-fn a_table_with_a_log_is_refused_by_name() {
+fn a_tables_files_are_never_read_without_its_log() {
     for (log, name) in [
         ("_delta_log/00000000000000000000.json", "Delta"),
         ("metadata/v1.metadata.json", "Iceberg"),

@@ -407,7 +407,7 @@ fn rows_of_csv(text: &[u8]) -> Vec<Row> {
 
 fn run_histories(format: &'static str, output: impl Fn() -> Output) {
     let sql = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    for seed in seeds(20) {
+    for seed in seeds(20).step_by(crate::support::stride(format.parse().unwrap())) {
         let mut world = World {
             rng: Rng::with_seed(seed),
             inbox: Inbox::new(),

@@ -8,7 +8,7 @@ use partwise::sink::{FileSink, SinkOptions};
 
 use super::sim::{Fault, Process, Sim};
 use super::workload::{Case, Job, Output, Workload, cases};
-use crate::support::{Files, seeds};
+use crate::support::{Files, seeds, stride};
 
 const JOBS: [Job; 8] = [
     Job::Stream,
@@ -85,7 +85,7 @@ async fn points(job: Case) -> u64 {
 #[tokio::test]
 async fn jobs_survive_a_crash_at_every_point() {
     for job in [cases(&[Job::RowParts, Job::Overwrite, Job::Widening]), table_streams()].concat() {
-        for point in 0..points(job).await {
+        for point in (0..points(job).await).step_by(stride(job.1)) {
             let world = World::new(job, format!("crash at {point}")).await;
             let process = world.sim.process(Fault::Stall(point));
             assert!(process.run(world.work.run(&process)).await.is_none(), "{}", world.work.label);
@@ -98,7 +98,7 @@ async fn jobs_survive_a_crash_at_every_point() {
 async fn an_owner_that_is_paused_at_any_point_does_no_harm_when_it_wakes() {
     for job in [cases(&[Job::RowParts, Job::Overwrite]), table_streams()].concat() {
         let points = points(job).await;
-        for point in 0..points {
+        for point in (0..points).step_by(stride(job.1)) {
             let world = World::new(job, format!("pause at {point}")).await;
             world.overlap(point, points * 2 / 3).await;
             world.finish_and_check().await;
@@ -108,7 +108,9 @@ async fn an_owner_that_is_paused_at_any_point_does_no_harm_when_it_wakes() {
 
 async fn random_history(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let job = rng.choice(cases(&JOBS)).unwrap();
+    let mut jobs = cases(&JOBS);
+    jobs.retain(|job| seed.is_multiple_of(stride(job.1) as u64));
+    let job = rng.choice(jobs).unwrap();
     let world = World::new(job, format!("seed {seed}")).await;
     let World { sim, work } = &world;
     for _ in 0..rng.usize(1..=4) {

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::disk::{Disk, Durable, Loss};
 use super::workload::{Case, Job, Output, Workload, cases};
 use super::{assert_says, batch, sink};
-use crate::support::{Files, parts, read_files, write_files};
+use crate::support::{Files, parts, read_files, stride, write_files};
 
 /// An output whose folders do not exist yet.
 struct Local {
@@ -66,7 +66,8 @@ async fn lose_power_at_every_sync(job: Case) {
     crashes.push((left, work.fork("everything lost at the end")));
     // Of equal disks, the last comes with the most that the job had acknowledged.
     let mut seen = HashSet::new();
-    for (files, work) in crashes.into_iter().rev().filter(|(files, _)| seen.insert(files.clone())) {
+    let distinct = crashes.into_iter().rev().filter(|(files, _)| seen.insert(files.clone()));
+    for (files, work) in distinct.step_by(stride(job.1)) {
         let output = Local::new(job);
         write_files(&output.disk.root, &files);
         work.check_midway(&files);

@@ -116,7 +116,7 @@ impl Catalog for FolderCatalog {
         let content = self.store.get(&name).await?.ok_or_else(gone)?;
         let table = serde_json::from_slice(&content).map_err(|error| {
             Error::wrap(ErrorKind::Corrupt, error)
-                .context(format_args!("{}/{name}", self.store))
+                .context(format_args!("cannot read the Iceberg metadata {}/{name}", self.store))
                 .with_help("restore it from a copy, or choose another output")
         })?;
         self.version = version;

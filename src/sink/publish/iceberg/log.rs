@@ -293,7 +293,8 @@ impl TableLog for IcebergLog {
 
     async fn create(&mut self, table: &TableDefinition) -> Result<()> {
         let schema = Evolution::default().apply(table.columns.fields())?;
-        let (spec, location) = (schema::spec(table, &schema, None)?, self.place.output.url().into());
+        let (spec, location) =
+            (schema::spec(table, &schema, None)?, self.place.output.url().into());
         let properties = NEW_PROPERTIES
             .iter()
             .map(|(key, value)| (key.to_string(), value.to_string()))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema as ArrowSchema, TimeUnit};
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PartitionSpec, PrimitiveType, Schema,
-    SchemaRef, StructType, TableMetadata, Transform, Type, UnboundPartitionField, UnboundPartitionSpec,
+    SchemaRef, StructType, TableMetadata, Transform, Type, UnboundPartitionField,
+    UnboundPartitionSpec,
 };
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
