@@ -122,8 +122,13 @@ def compressed(path: Path) -> None:
         shutil.copyfileobj(plain, packed)
 
 
-def arrow_file(path: Path) -> None:
-    rows = duckdb.connect().sql(events()).to_arrow_table()
+def hundreds(commits: int) -> str:
+    """A hundred rows for each commit, and an hour for each hundred commits."""
+    return f"SELECT *, event_id // 10000 AS hour FROM ({events()} LIMIT {commits * 100})"
+
+
+def arrow_file(query: str, path: Path) -> None:
+    rows = duckdb.connect().sql(query).to_arrow_table()
     with pa.ipc.new_file(str(path), rows.schema) as file:
         file.write_table(rows.combine_chunks(), max_chunksize=65536)
 
@@ -151,7 +156,9 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "events.csv": lambda path: export(EVENTS, path),
     "events.jsonl": lambda path: export(events(), path, "json"),
     "events.csv.gz": compressed,
-    "events.arrow": arrow_file,
+    "events.arrow": lambda path: arrow_file(events(), path),
+    "commits-100.arrow": lambda path: arrow_file(hundreds(100), path),
+    "commits-5000.arrow": lambda path: arrow_file(hundreds(5000), path),
     "events-split": split,
     "events-5x.csv": repeated,
     "tiny.csv": lambda path: export(f"{events()} LIMIT 100", path),

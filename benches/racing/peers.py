@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from racing import engines
+from racing import engines, table_peers
 from racing.measure import descendants_peak_bytes
 from racing.workloads import WORKLOADS, Workload
 
@@ -67,6 +67,7 @@ def polars(work: Workload, output: Path) -> Query:
     import polars as pl
 
     loaded = pl.DataFrame(arrow_table(work)) if work.input_format == "arrow" else None
+    catalog = table_peers.iceberg_catalog(output) if work.table_format == "iceberg" else None
 
     def query() -> None:
         if loaded is not None:
@@ -84,7 +85,12 @@ def polars(work: Workload, output: Path) -> Query:
         target: Path | pl.PartitionBy = output / "data.parquet"
         if work.partition_by:
             target = pl.PartitionBy(output, key=work.partition_by, include_key=False)
-        if work.output_format == "parquet":
+        if work.table_format == "delta":
+            rows.sink_delta(output, delta_write_options=table_peers.delta_options(work))
+        elif catalog:
+            schema = rows.collect_schema().to_arrow(compat_level=pl.CompatLevel.oldest())
+            rows.sink_iceberg(table_peers.new_table(catalog, work, schema, output), mode="append")
+        elif work.output_format == "parquet":
             rows.sink_parquet(target, compression="snappy", mkdir=True, maintain_order=False)
         elif work.output_format == "csv":
             rows.sink_csv(target, mkdir=True, maintain_order=False)
@@ -94,7 +100,9 @@ def polars(work: Workload, output: Path) -> Query:
     return query
 
 
-def pyarrow(work: Workload, output: Path) -> Query:
+def pyarrow_source(work: Workload) -> Callable[[], Any]:
+    """What opens the input as a table or a dataset."""
+    import pyarrow as pa
     import pyarrow.csv as csv
     import pyarrow.dataset as ds
     import pyarrow.json as ndjson
@@ -102,10 +110,8 @@ def pyarrow(work: Workload, output: Path) -> Query:
     loaded = arrow_table(work) if work.input_format == "arrow" else None
 
     def source() -> Any:
-        import pyarrow as pa
-
         if loaded is not None:
-            return loaded
+            return ds.dataset(loaded)
         if work.input_format == "json":
             times = pa.schema([("ts", pa.timestamp("us"))])
             parsing = ndjson.ParseOptions(explicit_schema=times)
@@ -118,6 +124,31 @@ def pyarrow(work: Workload, output: Path) -> Query:
         )
         return ds.dataset(work.path, format=form)
 
+    return source
+
+
+def delta_rs(work: Workload, output: Path) -> Query:
+    from deltalake import write_deltalake
+
+    source, options = pyarrow_source(work), table_peers.delta_options(work)
+    return lambda: write_deltalake(output, source().scanner().to_reader(), **options)
+
+
+def pyiceberg(work: Workload, output: Path) -> Query:
+    source, catalog = pyarrow_source(work), table_peers.iceberg_catalog(output)
+
+    def query() -> None:
+        # It cannot stream into a partitioned table.
+        rows = source().to_table()
+        table_peers.new_table(catalog, work, rows.schema, output).append(rows)
+
+    return query
+
+
+def pyarrow(work: Workload, output: Path) -> Query:
+    import pyarrow.dataset as ds
+
+    source = pyarrow_source(work)
     return lambda: ds.write_dataset(
         source(),
         output,
@@ -190,6 +221,8 @@ PEERS: dict[str, tuple[Callable[[Workload, Path], Query], str]] = {
     "pyarrow": (pyarrow, "pyarrow"),
     "datafusion": (datafusion, "datafusion"),
     "chdb": (chdb, "chdb"),
+    "delta-rs": (delta_rs, "deltalake"),
+    "pyiceberg": (pyiceberg, "pyiceberg"),
     "spark": (engines.spark, "pyspark"),
     "flink": (engines.flink, "apache-flink"),
 }

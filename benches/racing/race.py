@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from racing import limits, measure, report, setup
+from racing import limits, measure, report, setup, tables
 from racing.report import Entry, Results
 from racing.setup import note
 from racing.workloads import ENGINES, LIBRARIES, WORKLOADS, Workload
@@ -22,8 +22,8 @@ from racing.workloads import ENGINES, LIBRARIES, WORKLOADS, Workload
 # Gives the command that writes a workload's output into a folder.
 Entrant = Callable[[Path], list[str]]
 
-CHECKS = ("insert", "threads", "memory", "memory-10x")
-NEED_INTERFACES = ("insert", "threads")
+CHECKS = ("insert", "threads", "commits", "compact", "memory", "memory-10x")
+NEED_INTERFACES = ("insert", "threads", "commits", "compact")
 
 
 def arguments() -> argparse.Namespace:
@@ -41,7 +41,7 @@ def arguments() -> argparse.Namespace:
     add(
         "--interfaces",
         type=Path,
-        help="the built benches/interfaces; for `batches`, `insert`, `threads`",
+        help="the built benches/interfaces; for Arrow inputs and most checks",
     )
     add("--peers-only", action="store_true", help="leave partwise out")
     add("--no-check", action="store_true", help="do not compare the outputs with the input")
@@ -64,7 +64,8 @@ def our_entrants(work: Workload, options: argparse.Namespace) -> dict[str, Entra
     binary, path = str(options.binary), str(work.path)
 
     def through_rust(way: str) -> Entrant:
-        return lambda out: [str(options.interfaces), way, path, str(out), str(work.partition_by)]
+        table = [str(work.partition_by), work.table_format]
+        return lambda out: [str(options.interfaces), way, path, str(out), *table]
 
     def through_sql(out: Path) -> list[str]:
         statements = f"""CREATE EXTERNAL TABLE input STORED AS PARTWISE_INPUT LOCATION '{path}';
@@ -151,9 +152,8 @@ def main() -> int:
     options = arguments()
     if not options.binary and not options.peers_only:
         options.binary = setup.build("bin", "partwise")
-        if not options.interfaces and {"batches", "events", *NEED_INTERFACES} & set(
-            options.workloads
-        ):
+        from_rust = ("batches", "events", *NEED_INTERFACES)
+        if not options.interfaces and any(name.startswith(from_rust) for name in options.workloads):
             options.interfaces = setup.build("bench", "interfaces")
     results = report.load(options.results) if options.update else Results()
     results.machine = machine()
@@ -166,6 +166,10 @@ def main() -> int:
             results.checks[name] = limits.insert(options.interfaces, options.runs)
         elif name == "threads":
             results.checks[name] = limits.threads(options.binary, options.interfaces, options.runs)
+        elif name == "commits":
+            results.checks[name] = tables.commits(options.interfaces)
+        elif name == "compact":
+            results.checks[name] = tables.compact(options.binary, options.interfaces, options.runs)
         else:
             results.checks[name] = limits.memory(options.binary, name == "memory-10x")
         report.save(results, options.results)

@@ -72,7 +72,7 @@ impl Recoder {
             format!("{}/{source} cannot be written again: {}", self.output, error.message());
         let help = error
             .help()
-            .unwrap_or("it is unchanged; the table's types must hold every stored value");
+            .unwrap_or("nothing has changed; the table's types must hold every stored value");
         Error::conflict(problem).with_help(help)
     }
 }

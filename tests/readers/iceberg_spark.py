@@ -32,7 +32,7 @@ for line in sys.stdin:
     statement, path = json.loads(line)
     try:
         rows = spark.sql(statement)
-        table = rows.toArrow() if rows.columns else pa.table({})
+        table = rows.toArrow() if statement.startswith("SELECT") else pa.table({})
         with pa.ipc.new_file(path, table.schema) as file:
             file.write_table(table)
         print("done", flush=True)

@@ -103,8 +103,9 @@ def test_another_engines_table_is_appended_to_read_and_overwritten(partwise, tmp
     pq.write_table(pa.table({"id": [4], "k": keys[:1], "at": times[:1]}), tmp_path / "4.parquet")
     pq.write_table(pa.table({"id": [5], "k": keys[1:2], "at": times[:1]}), tmp_path / "5.parquet")
 
+    schema = DeltaTable(tmp_path / "t").schema()
     partwise.call("run", tmp_path / "4.parquet", "-o", tmp_path / "t", "--mode", "append")
-    assert DeltaTable(tmp_path / "t").to_pyarrow_table(engine="datafusion").schema == old.schema
+    assert DeltaTable(tmp_path / "t").schema() == schema
     assert select(partwise, tmp_path / "t", "SELECT sum(id) FROM t WHERE k = 'a b'") == ["5"]
     replace = ("--mode", "overwrite-partitions", "--job", "replace")
     partwise.call("run", tmp_path / "5.parquet", "-o", tmp_path / "t", *replace)

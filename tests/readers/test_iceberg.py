@@ -99,9 +99,9 @@ def written(partwise, warehouse):
 def test_every_type_reads_back_in_pyiceberg(written):
     table, output = written
     # PyIceberg makes an empty list of any null list of structs, whoever wrote it.
-    for name in ("many_records", "few_records"):
-        filled = pa.array([row or [] for row in listed(table[name])], table[name].type)
-        table = table.set_column(table.schema.get_field_index(name), name, filled)
+    name = "many_records"
+    filled = pa.array([row or [] for row in listed(table[name])], table[name].type)
+    table = table.set_column(table.schema.get_field_index(name), name, filled)
     assert not differences(readers.columns_of(in_pyiceberg(output).scan().to_arrow()), table)
 
 
@@ -227,8 +227,9 @@ def test_another_engine_compacts_and_expires_between_a_crash_and_the_restart(job
     with subprocess.Popen(job.command()) as process:
         assert process.wait() == -9
     soon = datetime.now(UTC) + timedelta(minutes=1)
-    sql(f"CALL rest.system.rewrite_data_files('{job.name}', options => map('rewrite-all', 'true'))")
-    sql(f"CALL rest.system.expire_snapshots('{job.name}', TIMESTAMP '{soon}', 1)")
+    name = f"'rest.{job.name}'"
+    sql(f"CALL rest.system.rewrite_data_files({name}, options => map('rewrite-all', 'true'))")
+    sql(f"CALL rest.system.expire_snapshots({name}, TIMESTAMP '{soon}', 1)")
     assert sql(f"SELECT operation FROM rest.{job.name}.snapshots")[0].to_pylist() == ["replace"]
     job.add(3)
     job.run()

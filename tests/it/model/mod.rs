@@ -18,7 +18,7 @@ use partwise::arrow::util::display::array_value_to_string;
 use partwise::clock::ManualClock;
 use partwise::datafusion::prelude::{SessionConfig, SessionContext};
 use partwise::job::{Job, JobOptions};
-use partwise::sink::{FileSink, Opening, SinkOptions};
+use partwise::sink::{FileSink, Opening, SinkOptions, TableFormat};
 use partwise::source::{FileSource, InputOptions};
 use partwise::store::Store;
 use partwise::table::SinkTable;
@@ -30,7 +30,7 @@ use self::output::Output;
 use crate::logs;
 use crate::sink::disk::Disk;
 use crate::sink::sim::Sim;
-use crate::support::{Files, decode_parquet, parquet_columns, seeds};
+use crate::support::{Files, decode_parquet, parquet_columns, seeds, stride};
 
 const STEPS: usize = 22;
 
@@ -38,7 +38,7 @@ struct World {
     rng: Rng,
     inbox: Inbox,
     output: Output,
-    format: &'static str,
+    format: TableFormat,
     clock: Arc<ManualClock>,
     sql: SessionContext,
     /// One of these is right. There are several after a kill, until the rows tell which.
@@ -63,8 +63,15 @@ impl World {
             );
         }
         let options = SinkOptions::from_pairs(
-            [&[("partition-by", "d"), ("threads", "1"), ("table-format", self.format)], pairs]
-                .concat(),
+            [
+                &[
+                    ("partition-by", "d"),
+                    ("threads", "1"),
+                    ("table-format", &self.format.to_string()),
+                ],
+                pairs,
+            ]
+            .concat(),
         )?;
         Ok(FileSink::with_store(store, options)?.with_clock(self.clock.clone()))
     }
@@ -360,7 +367,7 @@ impl World {
         );
         self.models.retain(|model| model.table == rows);
 
-        if self.format != "hive" {
+        if self.format != TableFormat::Hive {
             return;
         }
         // Spark takes the columns from the summary, and without one from any part.
@@ -405,9 +412,9 @@ fn rows_of_csv(text: &[u8]) -> Vec<Row> {
     reader.deserialize().map(row).collect()
 }
 
-fn run_histories(format: &'static str, output: impl Fn() -> Output) {
+fn run_histories(format: TableFormat, output: impl Fn() -> Output) {
     let sql = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    for seed in seeds(20).step_by(crate::support::stride(format.parse().unwrap())) {
+    for seed in seeds(20).step_by(stride(format)) {
         let mut world = World {
             rng: Rng::with_seed(seed),
             inbox: Inbox::new(),
@@ -440,39 +447,39 @@ fn run_histories(format: &'static str, output: impl Fn() -> Output) {
 
 #[test]
 fn a_table_on_a_disk_follows_the_model() {
-    run_histories("hive", || Output::Disk(Disk::new()));
+    run_histories(TableFormat::Hive, || Output::Disk(Disk::new()));
 }
 
 #[test]
 fn a_table_in_a_bucket_follows_the_model() {
-    run_histories("hive", || Output::Bucket(Sim::default()));
+    run_histories(TableFormat::Hive, || Output::Bucket(Sim::default()));
 }
 
 #[test]
 fn a_single_file_follows_the_model() {
-    run_histories("hive", || Output::File(Disk::new()));
+    run_histories(TableFormat::Hive, || Output::File(Disk::new()));
 }
 
 #[cfg(feature = "delta")]
 #[test]
 fn a_delta_table_on_a_disk_follows_the_model() {
-    run_histories("delta", || Output::Disk(Disk::new()));
+    run_histories(TableFormat::Delta, || Output::Disk(Disk::new()));
 }
 
 #[cfg(feature = "delta")]
 #[test]
 fn a_delta_table_in_a_bucket_follows_the_model() {
-    run_histories("delta", || Output::Bucket(Sim::default()));
+    run_histories(TableFormat::Delta, || Output::Bucket(Sim::default()));
 }
 
 #[cfg(feature = "iceberg")]
 #[test]
 fn an_iceberg_table_on_a_disk_follows_the_model() {
-    run_histories("iceberg", || Output::Disk(Disk::new()));
+    run_histories(TableFormat::Iceberg, || Output::Disk(Disk::new()));
 }
 
 #[cfg(feature = "iceberg")]
 #[test]
 fn an_iceberg_table_in_a_bucket_follows_the_model() {
-    run_histories("iceberg", || Output::Bucket(Sim::default()));
+    run_histories(TableFormat::Iceberg, || Output::Bucket(Sim::default()));
 }
