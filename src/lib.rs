@@ -72,4 +72,5 @@ pub use {arrow, async_trait::async_trait, chrono, chrono_tz, object_store, parqu
 #[doc = include_str!("../docs/datafusion.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/input.md")]
+#[cfg_attr(feature = "delta", doc = include_str!("../docs/tables.md"))]
 struct Manual;

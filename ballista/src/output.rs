@@ -75,7 +75,9 @@ impl Output {
         let (adopted, mut options) = (self.sink.adopt_table().await?, self.options.clone());
         options.retain(|(name, _)| name != "table-format" && name != "partition-by");
         options.push(("table-format".into(), adopted.table_format().await?.to_string()));
-        options.extend(adopted.options().partition_by.iter().map(|term| ("partition-by".into(), term.clone())));
+        options.extend(
+            adopted.options().partition_by.iter().map(|term| ("partition-by".into(), term.clone())),
+        );
         Ok(options)
     }
 

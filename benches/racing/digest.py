@@ -19,7 +19,9 @@ from racing.workloads import WORKLOADS, Workload
 def written(work: Workload, output: Path, columns: list[str]) -> str:
     """The query that reads an output back."""
     if work.table_format != "hive":
-        return f"FROM read_parquet({live_files(work.table_format, output)}, hive_partitioning = true)"
+        return (
+            f"FROM read_parquet({live_files(work.table_format, output)}, hive_partitioning = true)"
+        )
     files = visible_files(output)
     options = f"{list(map(str, files))}, hive_partitioning = true"
     if work.output_format != "csv":

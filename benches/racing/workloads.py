@@ -59,7 +59,9 @@ def _to_table(name: str, about: str, source: str) -> Workload:
 
 
 _ALL = [
-    Workload("events", "CSV to Parquet, 40 partitions", "events.csv", peers=(*FILE_WRITERS, "spark")),
+    Workload(
+        "events", "CSV to Parquet, 40 partitions", "events.csv", peers=(*FILE_WRITERS, "spark")
+    ),
     Workload("lineitem", "TPC-H CSV to Parquet, 7 partitions", "lineitem.csv", "l_shipmode"),
     Workload("wide", "CSV to Parquet, 2,000 partitions", "events.csv", "store"),
     Workload(
@@ -70,7 +72,9 @@ _ALL = [
         peers=_without("pyarrow"),
         is_window=True,
     ),
-    Workload("rows", "CSV to CSV", "events.csv", output_format="csv", peers=(*FILE_WRITERS, "flink")),
+    Workload(
+        "rows", "CSV to CSV", "events.csv", output_format="csv", peers=(*FILE_WRITERS, "flink")
+    ),
     Workload("batches", "Arrow in memory to Parquet", "events.arrow", peers=_without("chdb")),
     Workload("json", "JSON Lines to Parquet", "events.jsonl"),
     Workload(

@@ -351,7 +351,12 @@ def test_the_catalog_gives_the_credentials_for_the_store(partwise, proxy, minio,
     proxy.rule = vend
     job = Job(partwise, tmp_path, proxy.url)
     # These keys are wrong, so only the catalog's can work.
-    wrong = ["access_key_id=own", "secret_access_key=wrong", f"endpoint={minio}", "region=us-east-1"]
+    wrong = [
+        "access_key_id=own",
+        "secret_access_key=wrong",
+        f"endpoint={minio}",
+        "region=us-east-1",
+    ]
     job.flags += [f"--store-option={setting}" for setting in wrong]
     job.add(1)
     job.run("-o", "s3://lake/clicks")

@@ -105,6 +105,25 @@ fn an_aggregation_equals_the_result_of_one_machine() {
 }
 
 #[test]
+fn a_table_gets_one_commit_for_each_job_and_keeps_its_partitioning() {
+    let cluster = TestCluster::start();
+    let total = orders(&cluster, 500).len();
+    for (format, log) in [("delta", "_delta_log/"), ("iceberg", ".metadata.json")] {
+        cluster.run(format, &["--table-format", format, "--partition-by", "country"]).exits(0);
+        let sql = "SELECT country, max(id) AS id FROM input GROUP BY 1";
+        cluster.run(format, &["--sql", sql, "--job", "more", "--mode", "append"]).exits(0);
+
+        // The first creates the table.
+        let files = cluster.files(format);
+        assert_eq!(files.iter().filter(|name| name.contains(log)).count(), 3, "{files:?}");
+        let rows = cluster.rows(format);
+        assert_eq!(rows.len(), total + COUNTRIES.len());
+        assert!(rows.iter().all(|row| row.contains("country=")));
+        assert_eq!(cluster.staged(format), [""; 0]);
+    }
+}
+
+#[test]
 fn every_row_is_there_once_after_an_executor_is_killed_in_mid_write() {
     let mut cluster = TestCluster::start();
     let orders = orders(&cluster, 40_000);

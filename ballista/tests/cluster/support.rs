@@ -198,7 +198,7 @@ impl TestCluster {
     }
 
     /// All files under `output`, in order.
-    fn files(&self, output: &str) -> Vec<String> {
+    pub fn files(&self, output: &str) -> Vec<String> {
         let prefix = self.path(output);
         let listed = self.store.objects().list(Some(&prefix));
         let name = |path: &Path| path.as_ref()[prefix.as_ref().len() + 1..].to_owned();
@@ -210,7 +210,10 @@ impl TestCluster {
 
     /// The files that a reader sees.
     pub fn parts(&self, output: &str) -> Vec<String> {
-        self.files(output).into_iter().filter(|name| !name.starts_with('_')).collect()
+        self.files(output)
+            .into_iter()
+            .filter(|name| !name.starts_with('_') && !name.starts_with("metadata/"))
+            .collect()
     }
 
     pub fn staged(&self, output: &str) -> Vec<String> {
