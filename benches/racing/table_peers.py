@@ -43,7 +43,8 @@ def live_files(table_format: str, path: Path, hour: int | None = None) -> list[s
     if table_format == "delta":
         from deltalake import DeltaTable
 
-        return DeltaTable(path).file_uris(None if hour is None else [("hour", "=", str(hour))])
+        partition = None if hour is None else [("hour", "=", str(hour))]
+        return list(DeltaTable(path).file_uris(partition))
     from pyiceberg.table import StaticTable
 
     hint = path / "metadata/version-hint.text"

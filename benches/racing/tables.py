@@ -35,7 +35,7 @@ def commits(interfaces: Path) -> Rows:
 
 
 def compact(binary: Path, interfaces: Path, runs: int) -> Rows:
-    """Merges the 10,000 files of `events` in 250 commits. Each run gets a copy, at the same path."""
+    """Merges the 10,000 files of `events` in 250 commits. Each run gets a copy, at one path."""
     source, rows = setup.dataset("events.arrow"), []
     for table_format, work in [("delta", "delta"), ("iceberg", "iceberg"), ("hive", "events")]:
         expected = measure.run(setup.module("digest", work)).stdout

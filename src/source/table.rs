@@ -30,7 +30,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default, Serialize, Deserialize)]
 struct RowsRead(BTreeMap<String, Option<usize>>);
 
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+type FileBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 pub(super) struct TableSource {
     table: FileSink,
@@ -41,7 +41,7 @@ pub(super) struct TableSource {
     others: State,
     waiting: VecDeque<TableFile>,
     /// The first waiting file's rows, and how many of them it has given.
-    open: Option<(Batches, usize)>,
+    open: Option<(FileBatches, usize)>,
     progress: Progress,
     looked: Instant,
 }
@@ -135,7 +135,7 @@ impl TableSource {
     }
 
     /// The rows of a file, with the table's columns.
-    fn batches(&self, file: &TableFile, table: &TableDefinition) -> Result<Batches> {
+    fn batches(&self, file: &TableFile, table: &TableDefinition) -> Result<FileBatches> {
         let store = self.table.store();
         let opened = runtime()?.block_on(store.open_file(&file.path))?;
         let part = ParquetPart::open(

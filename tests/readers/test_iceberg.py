@@ -130,7 +130,7 @@ def test_spark_computes_the_same_partitions(partwise, warehouse, sql):
 def test_filters_skip_files_and_find_the_right_rows(partwise, warehouse, sql):
     table = test_filters.sample()
     output = write(partwise, warehouse, table, "k")
-    # Iceberg cannot push a filter through the limit, and -0.0 is left out as it orders that below 0.0.
+    # Iceberg cannot push a filter through the limit. Zero is left out, as it orders -0.0 below 0.0.
     for where in (where for where in test_filters.FILTERS if where[2] != 0 or where[0] != "number"):
         test, name = readers.condition(output, where, "spark"), in_spark(output)
         sources = [name, f"(SELECT * FROM {name} LIMIT 99)"]

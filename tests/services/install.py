@@ -45,7 +45,7 @@ def delta_spark(target: Path) -> None:
 
 
 def iceberg_spark(target: Path) -> None:
-    """The newest Spark for which Iceberg has a runtime, with a Python and a Java that it supports."""
+    """The newest Spark for which Iceberg has a runtime, with a Python and a Java for it."""
     conda(target, "python=3.13", "pip", "openjdk=21")
     call(target / "bin/pip", "install", "-q", "pyspark==4.1.*", "pyarrow", "pandas<3")
     runtime = "-Dartifact=org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"

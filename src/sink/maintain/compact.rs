@@ -10,7 +10,7 @@ use crate::catalog::Storage;
 use crate::format::ParquetPart;
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
-use crate::sink::publish::{Purpose, TableFile};
+use crate::sink::publish::{ReplacementKind, TableFile};
 use crate::sink::recode::Recoder;
 use crate::sink::snapshot::lost_race;
 use crate::sink::staged::{StagedFile, is_part_name};
@@ -45,7 +45,7 @@ impl MaintenanceRun {
             let (is_all, old) = (new.len() == groups.len(), groups[..new.len()].concat());
             done.count(&old);
             done.added += new.len() as u64;
-            job.swap(new, replacement(&old, generation, Purpose::Compaction)).await?;
+            job.swap(new, replacement(&old, generation, ReplacementKind::Compaction)).await?;
             if is_all {
                 return Ok(done);
             }

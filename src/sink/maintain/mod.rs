@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use super::commit::CommitLog;
 use super::log::siblings::once_name;
 use super::log::table::TableDefinition;
-use super::publish::{Purpose, Replacement, Scope, TableFile, destination};
+use super::publish::{Replacement, ReplacementKind, Scope, TableFile, destination};
 use super::{FileSink, Mode, Opening};
 use crate::store::split;
 use crate::{Error, Result};
@@ -87,7 +87,7 @@ impl Maintenance {
 
     /// Merges each partition's Parquet files that are under half of `roll_size`. The rows stay the same.
     pub async fn compact(&self) -> Result<Maintained> {
-        self.run(Purpose::Compaction).await
+        self.run(ReplacementKind::Compaction).await
     }
 
     /// Removes all rows of the partitions that the [`filter`](Self::filter) chooses.
@@ -96,7 +96,7 @@ impl Maintenance {
             return Err(Error::bad_config("a drop needs a filter")
                 .with_help("say which partitions to drop"));
         }
-        self.run(Purpose::Drop).await
+        self.run(ReplacementKind::Drop).await
     }
 
     /// Deletes the files that only versions of a table from before `older_than` need, and clears up after
@@ -131,13 +131,13 @@ impl Maintenance {
     }
 
     // Behind a box, the future is compiled here once, and not again in each crate that awaits it.
-    fn run(&self, purpose: Purpose) -> BoxFuture<'_, Result<Maintained>> {
+    fn run(&self, purpose: ReplacementKind) -> BoxFuture<'_, Result<Maintained>> {
         Box::pin(async move {
             let sink = self.own_sink().await?;
             let mut run =
                 MaintenanceRun { job: self.open(&sink).await?, sink, filter: self.filter.clone() };
             let done = match purpose {
-                Purpose::Drop => run.drop_partitions().await,
+                ReplacementKind::Drop => run.drop_partitions().await,
                 _ => run.compact().await,
             };
             match run.job {
@@ -183,7 +183,7 @@ impl MaintenanceRun {
     async fn drop_partitions(&mut self) -> Result<Maintained> {
         let Selection { generation, files, .. } = self.select().await?;
         if let Some(job) = self.job.as_mut().filter(|_| !files.is_empty()) {
-            job.swap(Vec::new(), replacement(&files, generation, Purpose::Drop)).await?;
+            job.swap(Vec::new(), replacement(&files, generation, ReplacementKind::Drop)).await?;
         }
         let mut done = Maintained::default();
         done.count(&files);
@@ -191,7 +191,7 @@ impl MaintenanceRun {
     }
 }
 
-fn replacement(files: &[TableFile], generation: u64, purpose: Purpose) -> Replacement {
+fn replacement(files: &[TableFile], generation: u64, purpose: ReplacementKind) -> Replacement {
     let files: BTreeSet<String> = files.iter().map(|file| file.name.clone()).collect();
     let scope = Scope::Partitions(files.iter().map(|name| split(name).0.into()).collect());
     Replacement { scope, generation, files, purpose }

@@ -194,7 +194,7 @@ pub(crate) struct TableFile {
 
 /// Why a commit replaces files.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(in crate::sink) enum Purpose {
+pub(in crate::sink) enum ReplacementKind {
     Overwrite,
     Compaction,
     Drop,
@@ -217,7 +217,7 @@ pub(in crate::sink) struct Replacement {
     pub generation: u64,
     pub files: BTreeSet<String>,
     #[cfg_attr(not(feature = "tables"), expect(dead_code))]
-    pub purpose: Purpose,
+    pub purpose: ReplacementKind,
 }
 
 #[cfg(feature = "tables")]

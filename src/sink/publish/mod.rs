@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use self::contract::TableFile;
 #[cfg(feature = "datafusion")]
 pub(super) use self::contract::View;
-pub(super) use self::contract::{Destination, Publisher, Purpose, Replacement, Scope};
+pub(super) use self::contract::{Destination, Publisher, Replacement, ReplacementKind, Scope};
 pub(super) use self::files::{data_directories, lost};
 use self::hive::HiveDestination;
 #[cfg(feature = "iceberg")]

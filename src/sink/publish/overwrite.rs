@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::contract::{Destination, Purpose, Replacement, Scope};
+use super::contract::{Destination, Replacement, ReplacementKind, Scope};
 use super::files::data_directories;
 use super::output_log::OutputLog;
 use crate::sink::log::entry::{Entry, Overwrite, Summary};
@@ -135,6 +135,6 @@ pub(super) fn replace(
         scope: scope?,
         generation,
         files: next.pending.delete.iter().cloned().collect(),
-        purpose: Purpose::Overwrite,
+        purpose: ReplacementKind::Overwrite,
     })
 }

@@ -55,7 +55,7 @@ pub(super) struct Protocol {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Metadata {
+pub(super) struct MetadataAction {
     schema_string: String,
     partition_columns: Vec<String>,
     configuration: BTreeMap<String, String>,
@@ -68,7 +68,7 @@ pub(super) struct Metadata {
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct DeltaDefinition {
     pub protocol: Protocol,
-    pub metadata: Metadata,
+    pub metadata: MetadataAction,
     pub table: TableDefinition,
     schema: Value,
 }
@@ -85,7 +85,7 @@ impl DeltaDefinition {
         Self::new(protocol.map_err(damaged)?, metadata.map_err(damaged)?)
     }
 
-    fn new(protocol: Protocol, metadata: Metadata) -> Result<Self> {
+    fn new(protocol: Protocol, metadata: MetadataAction) -> Result<Self> {
         if metadata.configuration.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")
         {
             return Err(unsupported("the feature columnMapping"));
@@ -127,7 +127,7 @@ impl DeltaDefinition {
             ("format", json!({"provider": "parquet", "options": {}})),
             ("createdTime", json!(now_millis)),
         ];
-        let metadata = Metadata {
+        let metadata = MetadataAction {
             schema_string: String::new(),
             partition_columns: Vec::new(),
             configuration: BTreeMap::new(),
@@ -151,7 +151,7 @@ impl DeltaDefinition {
 
     fn with_columns(
         mut protocol: Protocol,
-        mut metadata: Metadata,
+        mut metadata: MetadataAction,
         table: &TableDefinition,
         earlier: Option<&Value>,
     ) -> Result<Self> {

@@ -16,7 +16,7 @@ use crate::sink::FileSink;
 use crate::sink::log::table::TableDefinition;
 use crate::sink::place::JobPaths;
 use crate::sink::publish::table::{Commit, LiveFile, Retention, RowChange, TableLog};
-use crate::sink::publish::{DELTA_LOG as LOG, Purpose};
+use crate::sink::publish::{DELTA_LOG as LOG, ReplacementKind};
 use crate::store::{Store, join};
 use crate::{Error, Result};
 
@@ -256,7 +256,7 @@ impl TableLog for DeltaLog {
             Some(table) => before.extended_by(table)?,
             None => before.clone(),
         };
-        let (changes_rows, now) = (purpose != Some(Purpose::Compaction), self.now_millis());
+        let (changes_rows, now) = (purpose != Some(ReplacementKind::Compaction), self.now_millis());
         // These have no time, so they never expire.
         let mut actions = Vec::from_iter(
             markers.iter().map(|(id, number)| json!({"txn": {"appId": id, "version": number}})),
@@ -273,10 +273,10 @@ impl TableLog for DeltaLog {
         }
         let operation = match purpose {
             None if actions.is_empty() => "FENCE",
-            None | Some(Purpose::Overwrite) => "WRITE",
-            Some(Purpose::Compaction) => "OPTIMIZE",
-            Some(Purpose::Drop) => "DELETE",
-            Some(Purpose::TypeChange) => "CHANGE COLUMN",
+            None | Some(ReplacementKind::Overwrite) => "WRITE",
+            Some(ReplacementKind::Compaction) => "OPTIMIZE",
+            Some(ReplacementKind::Drop) => "DELETE",
+            Some(ReplacementKind::TypeChange) => "CHANGE COLUMN",
         };
         let is_committed = self.write(operation, after, actions).await?;
         if is_committed {

@@ -11,14 +11,14 @@ use super::data_file::describe;
 use super::manifests::{LoadedManifest, Manifests, SnapshotWriter};
 use super::schema::relative_path;
 use crate::Result;
-use crate::sink::publish::Purpose;
+use crate::sink::publish::ReplacementKind;
 use crate::sink::publish::table::Commit;
 
 /// How many files, rows and bytes.
 #[derive(Default)]
-struct Tally([u64; 3]);
+struct FileTotals([u64; 3]);
 
-impl Tally {
+impl FileTotals {
     fn count(&mut self, file: &DataFile) {
         let [files, rows, bytes] = self.0;
         self.0 = [files + 1, rows + file.record_count(), bytes + file.file_size_in_bytes()];
@@ -37,7 +37,7 @@ pub(super) async fn write(
     let snapshot_id = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2) as i64;
     let mut all = manifests.current(table).await?;
     let mut writer = SnapshotWriter { manifests, table, snapshot_id, prefix, written: Vec::new() };
-    let (mut added, mut deleted) = (Tally::default(), Tally::default());
+    let (mut added, mut deleted) = (FileTotals::default(), FileTotals::default());
     if !removed.is_empty() {
         all = remove(&mut writer, all, removed, &mut deleted).await?;
     }
@@ -67,7 +67,7 @@ pub(super) async fn write(
 
     let operation = match commit.purpose {
         None => Operation::Append,
-        Some(Purpose::Compaction) => Operation::Replace,
+        Some(ReplacementKind::Compaction) => Operation::Replace,
         Some(_) if commit.adds.is_empty() => Operation::Delete,
         Some(_) => Operation::Overwrite,
     };
@@ -91,7 +91,7 @@ async fn remove(
     writer: &mut SnapshotWriter<'_>,
     all: Vec<ManifestFile>,
     removed: &BTreeSet<String>,
-    deleted: &mut Tally,
+    deleted: &mut FileTotals,
 ) -> Result<Vec<ManifestFile>> {
     let (data, deletes): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|manifest| manifest.content == ManifestContentType::Data);
@@ -133,8 +133,8 @@ async fn remove(
 fn summarise(
     table: &TableMetadata,
     all: &[ManifestFile],
-    added: &Tally,
-    deleted: &Tally,
+    added: &FileTotals,
+    deleted: &FileTotals,
 ) -> HashMap<String, String> {
     let parent = table.current_snapshot().map(|parent| &parent.summary().additional_properties);
     let before = |key: &str| parent.map_or(Some(0), |parent| parent.get(key)?.parse::<u64>().ok());

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use crate::format::FieldNumbering;
 use crate::sink::data_file::Footer;
 use crate::sink::log::table::TableDefinition;
-use crate::sink::publish::{Purpose, TableFile};
+use crate::sink::publish::{ReplacementKind, TableFile};
 use crate::sink::staged::StagedFile;
 use crate::{Error, Result};
 
@@ -100,7 +100,7 @@ pub(in crate::sink::publish) struct NewFile<'a> {
 #[derive(Default)]
 pub(in crate::sink::publish) struct Commit<'a> {
     /// Absent for an append.
-    pub purpose: Option<Purpose>,
+    pub purpose: Option<ReplacementKind>,
     /// The table from this commit on, if that changes.
     pub table: Option<TableDefinition>,
     /// Whether nothing of the table's earlier columns and partitioning stays.

@@ -15,7 +15,7 @@ use super::{
 use crate::sink::log::entry::{Entry, Proposal};
 use crate::sink::log::job_log::JobLog;
 use crate::sink::log::table::TableDefinition;
-use crate::sink::publish::{Publisher, Purpose, Replacement, Scope, files};
+use crate::sink::publish::{Publisher, Replacement, ReplacementKind, Scope, files};
 use crate::sink::recode::Recoder;
 use crate::sink::snapshot::lost_race;
 use crate::sink::staged::StagedFile;
@@ -136,8 +136,8 @@ impl TablePublisher {
         let (removed, others): (Vec<_>, Vec<_>) =
             live.iter().partition(|live| files.contains(&live.file.name));
         let (is_overwrite, keeps_rows) = (
-            *purpose == Purpose::Overwrite,
-            matches!(purpose, Purpose::Compaction | Purpose::TypeChange),
+            *purpose == ReplacementKind::Overwrite,
+            matches!(purpose, ReplacementKind::Compaction | ReplacementKind::TypeChange),
         );
         let has_rival = is_overwrite
             && last_overwrite != *generation
@@ -161,7 +161,7 @@ impl TablePublisher {
         if (keeps_rows || *scope != Scope::All) && touched.any(|live| !live.is_in_partition) {
             return Err(unsupported("files of an earlier partitioning").context(&job.place));
         }
-        self.check(if *purpose == Purpose::Compaction || removed.is_empty() {
+        self.check(if *purpose == ReplacementKind::Compaction || removed.is_empty() {
             RowChange::None
         } else {
             RowChange::Remove
@@ -269,8 +269,12 @@ impl TablePublisher {
             follow(&mut begun.files);
         }
         let files: BTreeSet<_> = successors.keys().cloned().collect();
-        let replacement =
-            Replacement { scope: Scope::All, generation, files, purpose: Purpose::TypeChange };
+        let replacement = Replacement {
+            scope: Scope::All,
+            generation,
+            files,
+            purpose: ReplacementKind::TypeChange,
+        };
         self.propose_swap(job, next, new, &replacement, Some(table)).await?;
         if let Some(planned) = &mut job.planned {
             follow(&mut planned.files);
