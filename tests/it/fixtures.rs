@@ -172,6 +172,16 @@ fn a_pending_overwrite_is_finished() {
 }
 
 #[test]
+fn a_commit_that_a_table_has_is_not_repeated() {
+    for format in crate::logs::formats().split_off(1) {
+        let scratch = stored_output(&format!("format-2/{format}"));
+        scratch.write("in/a.csv", format!("{EVENTS}{MORE}"));
+        scratch.succeeds(&["run", "in", "-o", "out"]);
+        assert_eq!(scratch.select("SELECT count(*), sum(v) FROM t"), ["6,137"]);
+    }
+}
+
+#[test]
 fn positions_and_totals_in_side_files_go_on() {
     let keys = |file| (10..40).map(move |n| format!("key{file}{n},1\n")).collect::<String>();
     let mut files: Vec<_> =
