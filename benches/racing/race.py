@@ -167,7 +167,7 @@ def main() -> int:
         elif name == "threads":
             results.checks[name] = limits.threads(options.binary, options.interfaces, options.runs)
         elif name == "commits":
-            results.checks[name] = tables.commits(options.interfaces)
+            results.checks[name] = tables.commits(options.binary, options.interfaces)
         elif name == "compact":
             results.checks[name] = tables.compact(options.binary, options.interfaces, options.runs)
         else:

@@ -24,9 +24,10 @@ def delta_options(work: Workload) -> dict[str, Any]:
 
 
 def iceberg_catalog(output: Path) -> Any:
-    from pyiceberg.catalog.memory import InMemoryCatalog
+    from pyiceberg.catalog.sql import SqlCatalog
 
-    catalog = InMemoryCatalog("race", warehouse=output.parent.as_uri())
+    folder = output.parent
+    catalog = SqlCatalog("race", uri=f"sqlite:///{folder}/catalog.db", warehouse=folder.as_uri())
     catalog.create_namespace("db")
     return catalog
 
@@ -43,8 +44,8 @@ def live_files(table_format: str, path: Path, hour: int | None = None) -> list[s
     if table_format == "delta":
         from deltalake import DeltaTable
 
-        partition = None if hour is None else [("hour", "=", str(hour))]
-        return list(DeltaTable(path).file_uris(partition))
+        partition = None if hour is None else f"hour = {hour}"
+        return list(DeltaTable(path).file_uris(file_pruning_predicate=partition))
     from pyiceberg.table import StaticTable
 
     hint = path / "metadata/version-hint.text"

@@ -16,7 +16,11 @@ def reported_seconds(command: list[str] | list[object]) -> float:
     return float(json.loads(measure.run(command).stdout)["seconds"])
 
 
-def commits(interfaces: Path) -> Rows:
+def planning(task: str, table_format: str, path: Path) -> str:
+    return f"{reported_seconds(setup.module('table_peers', task, table_format, path)) * 1000:.1f}"
+
+
+def commits(binary: Path, interfaces: Path) -> Rows:
     """Each commit adds one file of 100 rows, and each hundredth starts a new partition."""
     rows = []
     for table_format in ("delta", "iceberg"):
@@ -27,9 +31,10 @@ def commits(interfaces: Path) -> Rows:
                 write = [interfaces, "commits", source, path, "hour", table_format, count]
                 row = {"table": table_format, "commits": str(count)}
                 row["a commit, ms"] = f"{reported_seconds(write) * 10:.1f}"
-                for task, what in [("plan-partition", "one partition"), ("plan", "all files")]:
-                    plan = setup.module("table_peers", task, table_format, path)
-                    row[f"planning {what}, ms"] = f"{reported_seconds(plan) * 1000:.1f}"
+                row["planning one partition, ms"] = planning("plan-partition", table_format, path)
+                row["planning all files, ms"] = planning("plan", table_format, path)
+                measure.run([binary, "compact", path])
+                row["the same after `compact`, ms"] = planning("plan", table_format, path)
                 rows.append(row)
     return rows
 

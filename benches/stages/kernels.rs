@@ -6,7 +6,7 @@ use criterion::Criterion;
 use partwise::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use partwise::arrow::compute::kernels::cast_utils::Parser;
 use partwise::arrow::compute::{concat, concat_batches, sort_to_indices, take};
-use partwise::arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
+use partwise::arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType, ToByteSlice};
 use partwise::chrono::{DateTime, NaiveDate};
 
 use crate::dictionary::{BytesDictionary, Dictionary};
@@ -31,6 +31,7 @@ pub fn compare(criterion: &mut Criterion, batches: &[RecordBatch]) {
         .collect();
     #[cfg(target_arch = "x86_64")]
     snappy(criterion, &runs);
+    snappy_words(criterion, &runs);
     parsers(criterion, &all);
     gather(criterion, &runs);
     dictionary(criterion, &runs);
@@ -54,6 +55,17 @@ fn snappy(criterion: &mut Criterion, runs: &[RecordBatch]) {
         "snappy",
         || pages.iter().for_each(|page| _ = black_box(crate::snappy::compress(page))),
         || pages.iter().for_each(|page| _ = black_box(encoder.compress_vec(page))),
+    );
+}
+
+fn snappy_words(criterion: &mut Criterion, runs: &[RecordBatch]) {
+    let pages = || runs.iter().map(|run| integers(run, "id").to_byte_slice());
+    let mut encoder = snap::raw::Encoder::new();
+    pair(
+        criterion,
+        "snappy of integers",
+        || pages().for_each(|page| _ = black_box(crate::snappy_words::compress(page, 0).unwrap())),
+        || pages().for_each(|page| _ = black_box(encoder.compress_vec(page))),
     );
 }
 

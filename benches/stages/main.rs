@@ -20,6 +20,8 @@ mod simd;
 #[cfg(target_arch = "x86_64")]
 #[path = "../../src/format/parquet/snappy.rs"]
 mod snappy;
+#[path = "../../src/format/parquet/snappy_words.rs"]
+mod snappy_words;
 #[path = "../../src/vector.rs"]
 mod vector;
 

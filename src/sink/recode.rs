@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use futures::future::try_join_all;
 use tokio::task::spawn_blocking;
 
 use super::log::job_log::JobLog;
@@ -22,6 +23,9 @@ use crate::{Error, Result};
 const GROUP_ROWS: usize = 1 << 20;
 /// The most bytes of a row group's rows in memory, which keeps 32-bit offsets far from their limit.
 const GROUP_BYTES: usize = 256 << 20;
+
+/// How many sources are fetched side by side, and then handed to a thread together.
+const FILES_AT_ONCE: usize = 16;
 
 /// Stages files with a table's columns. A clone is cheap.
 #[derive(Clone)]
@@ -55,11 +59,19 @@ impl Recoder {
         part.start(self.format.create()?)?;
         let mut writer =
             GroupWriter { recoder: self.clone(), part, waiting: Vec::new(), rows: 0, bytes: 0 };
-        for source in sources {
-            let file =
-                self.output.open_file(&source).await?.ok_or_else(|| lost_race(&self.output))?;
-            let added = spawn_blocking(move || writer.add(file).map(|()| writer)).await?;
-            writer = added.map_err(|error| self.explain(&source, error))?;
+        for names in sources.chunks(FILES_AT_ONCE) {
+            let open = async |name: &String| {
+                let file = self.output.open_file(name).await?;
+                Ok::<_, Error>((name.clone(), file.ok_or_else(|| lost_race(&self.output))?))
+            };
+            let files = try_join_all(names.iter().map(open)).await?;
+            let add_all = move || {
+                for (name, file) in files {
+                    writer.add(file).map_err(|error| writer.recoder.explain(&name, error))?;
+                }
+                Ok::<_, Error>(writer)
+            };
+            writer = spawn_blocking(add_all).await??;
         }
         spawn_blocking(move || writer.seal()).await??.finish(self.staging.tries).await
     }
@@ -89,8 +101,8 @@ struct GroupWriter {
 impl GroupWriter {
     fn add(&mut self, file: File) -> Result<()> {
         let Recoder { staging, format, columns, .. } = self.recoder.clone();
-        // The rows exist three times while they are joined and encoded.
-        let budget = (staging.memory / 4 / staging.threads).min(GROUP_BYTES);
+        // The rows exist three times while they are joined and encoded, and the allocator lags behind.
+        let budget = (staging.memory / 6 / staging.threads).min(GROUP_BYTES);
         let reader = ParquetPart::open(file, &columns)?;
         reader.check_recodable()?;
         for batch in reader.into_batches(budget / 2) {

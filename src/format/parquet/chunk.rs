@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use bytes::Bytes;
-use parquet::basic::{Compression as Codec, ConvertedType, Encoding, PageType};
+use parquet::basic::{Compression as Codec, ConvertedType, Encoding, PageType, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
@@ -18,7 +18,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::levels::Levels;
-use super::{bits, numbers, strings};
+use super::{bits, numbers, snappy_words, strings};
 use crate::Result;
 use crate::dictionary::Codes;
 use crate::fit::cast;
@@ -178,9 +178,10 @@ impl ChunkWriter {
                     levels.push(&mut body, start..end)
                 }
             };
+            let levels_bytes = body.len();
             push(&mut body, written..written + values);
             let page = Page::DataPage {
-                buf: self.compress(&body, encoding)?,
+                buf: self.compress(&body, levels_bytes, encoding)?,
                 num_values: (end - start) as u32,
                 encoding,
                 def_level_encoding: Encoding::RLE,
@@ -206,7 +207,8 @@ impl ChunkWriter {
         };
         let mut body = Vec::new();
         codes.firsts.iter().for_each(|first| push(&mut body, *first as usize));
-        let (buf, num_values) = (self.compress(&body, Encoding::PLAIN)?, codes.firsts.len() as u32);
+        let (buf, num_values) =
+            (self.compress(&body, 0, Encoding::PLAIN)?, codes.firsts.len() as u32);
         self.write_page(
             Page::DictionaryPage { buf, num_values, encoding, is_sorted: false },
             body.len(),
@@ -224,7 +226,14 @@ impl ChunkWriter {
         })
     }
 
-    fn compress(&self, body: &[u8], encoding: Encoding) -> Result<Bytes> {
+    fn compress(&self, body: &[u8], levels_bytes: usize, encoding: Encoding) -> Result<Bytes> {
+        let has_words = encoding == Encoding::PLAIN && self.leaf.physical_type() == Type::INT64;
+        if has_words
+            && self.compression == Compression::Snappy
+            && let Some(block) = snappy_words::compress(body, levels_bytes)
+        {
+            return Ok(block.into());
+        }
         let own = match (self.compression, encoding) {
             // The other encodings pack bits, which seldom repeat. The library is quick with those.
             #[cfg(target_arch = "x86_64")]

@@ -11,6 +11,7 @@ mod reader;
 mod schema;
 #[cfg(target_arch = "x86_64")]
 mod snappy;
+mod snappy_words;
 mod strings;
 #[cfg(test)]
 mod tests;

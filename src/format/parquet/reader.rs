@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type as PhysicalType;
+use parquet::file::reader::ChunkReader;
 
 use super::schema::reader_options;
 use crate::{Error, Result, fit};
@@ -17,22 +19,32 @@ use crate::{Error, Result, fit};
 const SPARK_VERSION: &str = "org.apache.spark.version";
 const CONVERT: &str = "give the files to partwise run as an input, which converts them";
 
+/// A file up to this size is read at once. Otherwise each page takes four system calls.
+const SMALL_FILE: u64 = 1 << 20;
+
 /// One of an output's Parquet parts.
 pub(crate) struct ParquetPart {
     file: File,
+    /// All of a small file.
+    content: Option<Bytes>,
     metadata: ArrowReaderMetadata,
 }
 
 impl ParquetPart {
     /// INT96 does not say its unit or whether it has a zone, so it is read as `table` has it.
     pub fn open(file: File, table: &Schema) -> Result<Self> {
-        let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+        let size = file.metadata()?.len();
+        let content = (size <= SMALL_FILE).then(|| file.get_bytes(0, size as usize)).transpose()?;
+        let mut metadata = match &content {
+            Some(content) => ArrowReaderMetadata::load(content, ArrowReaderOptions::new())?,
+            None => ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?,
+        };
         if has_int96(&metadata) {
             let schema = Schema::new(with_times_of(metadata.schema().fields(), table.fields()));
             let options = reader_options(&Arc::new(schema));
             metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?;
         }
-        Ok(Self { file, metadata })
+        Ok(Self { file, content, metadata })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -88,12 +100,22 @@ impl ParquetPart {
         let values: i64 = group.columns().iter().map(|column| column.num_values()).sum();
         // A value that is packed into a few bits takes a whole word once it is decoded.
         let pieces = ((group.total_byte_size() + 8 * values) as usize).div_ceil(max_bytes).max(1);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.file.try_clone()?,
-            self.metadata.clone(),
-        );
         let rows = (group.num_rows() as usize).div_ceil(pieces).max(1);
-        Ok(builder.with_row_groups(vec![index]).with_batch_size(rows).build()?)
+        match &self.content {
+            Some(content) => self.read(content.clone(), index, rows),
+            None => self.read(self.file.try_clone()?, index, rows),
+        }
+    }
+
+    fn read(
+        &self,
+        source: impl ChunkReader + 'static,
+        index: usize,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader> {
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(source, self.metadata.clone());
+        Ok(builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build()?)
     }
 }
 

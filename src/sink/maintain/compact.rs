@@ -84,7 +84,7 @@ fn group(mut files: Vec<TableFile>, roll_size: u64) -> Vec<Vec<TableFile>> {
     groups
 }
 
-/// Stages a file for each of the first groups, for as long as a round lasts.
+/// Stages a file for each of the first groups, in any order, for as long as a round lasts.
 async fn merge_some(
     job: &JobLog,
     table: Option<&TableDefinition>,
@@ -92,12 +92,15 @@ async fn merge_some(
     before: usize,
 ) -> Result<Vec<StagedFile>> {
     let (began, total) = (Instant::now(), before + groups.iter().map(Vec::len).sum::<usize>());
-    let merges: Vec<_> = groups.iter().map(|group| merge(job, table, group)).collect();
+    let numbered = async |(index, group): (usize, &Vec<TableFile>)| {
+        merge(job, table, group).await.map(|file| (index, file))
+    };
+    let merges: Vec<_> = groups.iter().enumerate().map(numbered).collect();
     let merges = stream::iter(merges).take_while(|_| std::future::ready(began.elapsed() < ROUND));
-    let mut merges = merges.buffered(job.staging.threads).boxed();
+    let mut merges = merges.buffer_unordered(job.staging.threads).boxed();
     let (mut staged, mut count, mut shown) = (Vec::new(), before, began);
-    while let Some(file) = merges.try_next().await? {
-        count += groups[staged.len()].len();
+    while let Some((index, file)) = merges.try_next().await? {
+        count += groups[index].len();
         staged.push(file);
         if shown.elapsed() >= PROGRESS_INTERVAL {
             tracing::info!("merged {count} of {total} files");

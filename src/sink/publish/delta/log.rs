@@ -24,6 +24,8 @@ use crate::{Error, Result};
 const CHECKPOINT_INTERVAL: u64 = 100;
 const LOG_RETENTION: Duration = Duration::from_hours(30 * 24);
 const FILE_RETENTION: Duration = Duration::from_hours(7 * 24);
+/// After a commit that removes this many files, a checkpoint spares each reader from replaying them.
+const MANY_REMOVES: usize = 1000;
 
 #[derive(Debug)]
 pub(in crate::sink::publish) struct DeltaLog {
@@ -36,6 +38,8 @@ pub(in crate::sink::publish) struct DeltaLog {
     snapshot: Option<SnapshotRef>,
     /// Those that have been asked for or written since another writer's last commit.
     markers: HashMap<String, u64>,
+    /// The files of `head`, once they have been asked for.
+    files: Option<Arc<[LoggedFile]>>,
 }
 
 fn commit_name(version: u64) -> String {
@@ -58,6 +62,7 @@ impl DeltaLog {
             head: None,
             snapshot: None,
             markers: HashMap::new(),
+            files: None,
         }))
     }
 
@@ -78,12 +83,15 @@ impl DeltaLog {
         Ok(self.snapshot.clone())
     }
 
-    async fn logged_files(&mut self) -> Result<Vec<LoggedFile>> {
-        let (Some(snapshot), Some((_, definition))) = (self.snapshot().await?, &self.head) else {
-            return Ok(Vec::new());
-        };
-        let logged = self.kernel.files(snapshot).await?;
-        Ok(LoggedFile::all(logged, &self.store, &definition.table.partition_columns))
+    async fn logged_files(&mut self) -> Result<Arc<[LoggedFile]>> {
+        if self.files.is_none()
+            && let (Some(snapshot), Some((_, definition))) = (self.snapshot().await?, &self.head)
+        {
+            let (logged, keys) =
+                (self.kernel.files(snapshot).await?, &definition.table.partition_columns);
+            self.files = Some(LoggedFile::all(logged, &self.store, keys).into());
+        }
+        Ok(self.files.clone().unwrap_or_default())
     }
 
     /// Creates the next version, or returns false because that exists.
@@ -94,11 +102,12 @@ impl DeltaLog {
         mut actions: Vec<Value>,
     ) -> Result<bool> {
         let (version, before) = (self.next_version(), self.definition());
+        let removes = actions.iter().filter(|action| action.get("remove").is_some()).count();
         let mut first = vec![json!({"commitInfo": {
             "timestamp": self.now_millis(),
             "operation": operation,
             "operationParameters": {},
-            "isBlindAppend": !actions.iter().any(|action| action.get("remove").is_some()),
+            "isBlindAppend": removes == 0,
             "engineInfo": concat!("partwise/", env!("CARGO_PKG_VERSION")),
         }})];
         if before.is_none_or(|before| before.protocol != after.protocol) {
@@ -124,20 +133,21 @@ impl DeltaLog {
         if !self.store.create(&commit_name(version), content.into()).await? {
             return Ok(false);
         }
-        self.head = Some((version, after));
+        (self.head, self.files) = (Some((version, after)), None);
         // The commit stands without this, and the next checkpoint makes up for it.
-        if let Err(error) = self.keep_up().await {
+        if let Err(error) = self.keep_up(removes).await {
             tracing::warn!("cannot write a checkpoint: {}", error.message());
         }
         Ok(true)
     }
 
     /// Writes a checkpoint when one is due, and then deletes the commits that have expired.
-    async fn keep_up(&mut self) -> Result<()> {
+    async fn keep_up(&mut self, removes: usize) -> Result<()> {
         let known = self.snapshot.as_ref();
         let interval = known.and_then(|known| known.table_properties().checkpoint_interval);
         let last = known.and_then(|known| known.log_segment().checkpoint_version).unwrap_or(0);
-        if self.next_version() <= last + interval.map_or(CHECKPOINT_INTERVAL, u64::from) {
+        let is_due = self.next_version() > last + interval.map_or(CHECKPOINT_INTERVAL, u64::from);
+        if !is_due && removes < MANY_REMOVES {
             return Ok(());
         }
         let Some(snapshot) = self.snapshot().await? else { return Ok(()) };
@@ -194,7 +204,7 @@ impl TableLog for DeltaLog {
         let definition = DeltaDefinition::read(actions.protocol(), actions.metadata());
         self.head =
             Some((snapshot.version(), definition.map_err(|error| error.context(&self.store))?));
-        self.snapshot = Some(snapshot);
+        (self.snapshot, self.files) = (Some(snapshot), None);
         self.markers.clear();
         Ok(())
     }
@@ -235,12 +245,12 @@ impl TableLog for DeltaLog {
     }
 
     async fn files(&mut self) -> Result<Vec<LiveFile>> {
-        let live = |logged: LoggedFile| LiveFile {
+        let live = |logged: &LoggedFile| LiveFile {
             unreadable: logged.check_plain().err(),
-            file: logged.file,
+            file: logged.file.clone(),
             is_in_partition: true,
         };
-        Ok(self.logged_files().await?.into_iter().map(live).collect())
+        Ok(self.logged_files().await?.iter().map(live).collect())
     }
 
     async fn create(&mut self, table: &TableDefinition) -> Result<()> {
@@ -294,9 +304,9 @@ impl TableLog for DeltaLog {
         let usual =
             snapshot.table_properties().deleted_file_retention_duration.unwrap_or(FILE_RETENTION);
         let mut retention = Retention { age: older_than.unwrap_or(usual), ..Retention::default() };
-        for live in self.logged_files().await? {
+        for live in self.logged_files().await?.iter() {
             live.check_inside()?;
-            retention.needed.insert(live.file.path);
+            retention.needed.insert(live.file.path.clone());
         }
         let tombstones = self.kernel.tombstones(snapshot).await?;
         retention.removed.extend(tombstones.iter().map(|(path, at)| (decode_path(path), *at)));

@@ -24,6 +24,9 @@ const READ_AHEAD: usize = 8;
 /// This many manifests of about one size are merged. So each entry is written again only a few times,
 /// and a snapshot has only a few dozen manifests, however old the table is.
 const FAN_IN: usize = 8;
+/// Manifests of `FAN_IN` to this power files wait until there are many more. A reader can skip a
+/// manifest by its partitions, but must read all of one that it needs.
+const LARGE: u32 = 3;
 /// A manifest of half this size is not merged any more.
 const TARGET_BYTES: i64 = 8 << 20;
 
@@ -225,8 +228,8 @@ impl SnapshotWriter<'_> {
             }
         }
         let partition_type = self.table.default_partition_type();
-        for mut group in sizes.into_values() {
-            if group.len() < FAN_IN {
+        for (size, mut group) in sizes {
+            if group.len() < if size < LARGE { FAN_IN } else { FAN_IN * FAN_IN } {
                 kept.append(&mut group);
                 continue;
             }
