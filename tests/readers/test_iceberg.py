@@ -230,7 +230,8 @@ def test_another_engine_compacts_and_expires_between_a_crash_and_the_restart(job
     name = f"'rest.{job.name}'"
     sql(f"CALL rest.system.rewrite_data_files({name}, options => map('rewrite-all', 'true'))")
     sql(f"CALL rest.system.expire_snapshots({name}, TIMESTAMP '{soon}', 1)")
-    assert sql(f"SELECT operation FROM rest.{job.name}.snapshots")[0].to_pylist() == ["replace"]
+    snapshots = RestCatalog("test", uri=proxy.catalog).load_table(job.name).snapshots()
+    assert [snapshot.summary.operation.value for snapshot in snapshots] == ["replace"]
     job.add(3)
     job.run()
     assert sql(f"SELECT id FROM rest.{job.name} ORDER BY id")[0].to_pylist() == [1, 2, 3]
