@@ -18,7 +18,9 @@ pub use self::time::TimeBuckets;
 use self::time::TimePartitioner;
 #[cfg(feature = "delta")]
 pub(crate) use self::value::directory_name;
-pub(crate) use self::value::{directory_values, levels, parse_value};
+#[cfg(any(feature = "tables", feature = "datafusion"))]
+pub(crate) use self::value::parse_value;
+pub(crate) use self::value::{directory_values, levels};
 use crate::clock::Micros;
 use crate::dictionary::{Codes, Dictionary};
 use crate::options::column_index;
