@@ -242,7 +242,7 @@ fn all_bounded<T: Send + 'static>(
         let item = bounded(async { items.next().await.transpose() }).await;
         Some((item.transpose()?, items))
     };
-    stream::unfold(items, next).boxed()
+    stream::unfold(items, next).fuse().boxed()
 }
 
 fn convert(path: &str, error: &HdfsError) -> StoreError {

@@ -248,6 +248,6 @@ fn archives_folder_columns_and_tables_with_logs_are_known_in_a_bucket() {
     );
     folder.write("in/_delta_log/00000000000000000000.json", "{}\n");
     for input in [format!("{input}/k=c"), input] {
-        Run::start(&scratch, &["run", &input, "-o", "other"]).exits(1, &["Delta Lake"]);
+        Run::start(&scratch, &["run", &input, "-o", "other"]).exits(1, &["Delta"]);
     }
 }

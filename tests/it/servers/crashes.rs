@@ -196,16 +196,34 @@ fn every_record_lands_once_in_a_table(output: fn() -> Target, format: &str) {
     let files = look();
     assert!(ids(&files).into_iter().eq(0..sent));
     assert_eq!(orphans(&files), [""; 0]);
+    if output.url.starts_with("hdfs:") {
+        succeeds(&scratch, &["vacuum", &output.url, "--older-than", "0s"]);
+        assert!(ids(&look()).into_iter().eq(0..sent));
+    }
     output.assert_is_tidy();
 }
 
 #[test]
 #[ignore = "needs tests/services/run"]
-fn every_record_lands_once_in_each_table_format_on_each_store() {
-    for output in [Target::disk, Target::minio, Target::hdfs] {
-        for format in crate::logs::formats().split_off(1) {
-            every_record_lands_once_in_a_table(output, &format.to_string());
-        }
+fn every_record_lands_once_in_each_table_format_on_disk() {
+    for format in crate::logs::formats().split_off(1) {
+        every_record_lands_once_in_a_table(Target::disk, &format.to_string());
+    }
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_in_each_table_format_on_minio() {
+    for format in crate::logs::formats().split_off(1) {
+        every_record_lands_once_in_a_table(Target::minio, &format.to_string());
+    }
+}
+
+#[test]
+#[ignore = "needs tests/services/run"]
+fn every_record_lands_once_in_each_table_format_on_hdfs() {
+    for format in crate::logs::formats().split_off(1) {
+        every_record_lands_once_in_a_table(Target::hdfs, &format.to_string());
     }
 }
 

@@ -123,7 +123,8 @@ impl Target {
     pub fn copy(&self) -> PathBuf {
         let Some((client, root)) = &self.remote else { return self.scratch.path("out") };
         let copy = unique("copy");
-        for name in self.files() {
+        // The client of HDFS panics on a file that is being written.
+        for name in self.files().into_iter().filter(|name| !name.contains(".tmp-")) {
             let path = Path::parse(format!("{root}/{name}")).unwrap();
             match block_on(async { client.get(&path).await?.bytes().await }) {
                 Ok(content) => drop(self.scratch.write(&format!("{copy}/{name}"), content)),

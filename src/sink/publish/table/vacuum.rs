@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Retention, RowChange, TableDestination};
 use crate::Result;
 use crate::sink::log::siblings;
-use crate::sink::publish::{TableFile, files};
+use crate::sink::publish::{DELTA_LOG, TableFile, files};
 use crate::sink::staged::is_part_name;
 use crate::store::split;
 
@@ -44,16 +44,21 @@ impl TableDestination {
 
         let mut unused = Vec::new();
         for (path, bytes, modified) in listed {
-            let is_ours = is_part_name(split(&path).1);
+            let (directory, name) = split(&path);
+            // In HDFS a file is written under such a name and then renamed, unless a kill comes between.
+            let is_unfinished = [DELTA_LOG, "metadata"].contains(&directory)
+                && name.starts_with('.')
+                && name.contains(".tmp-");
+            let is_ours = is_part_name(name) || is_unfinished;
             let is_expired = match removed.get(&path) {
                 Some(at) => is_older(*at, age),
                 None if is_ours && knows_all_jobs => is_older(modified, age),
                 None => is_older(modified, age.max(UNKNOWN_FILES)),
             };
-            let is_manifest = split(&path).0 == "metadata" && path.ends_with(".avro");
+            let is_manifest = directory == "metadata" && path.ends_with(".avro");
             let is_data =
                 files::is_visible(&path) && (is_ours || path.ends_with(".parquet") || is_manifest);
-            if is_data && is_expired && !needed.contains(&path) {
+            if (is_data || is_unfinished) && is_expired && !needed.contains(&path) {
                 unused.push(TableFile { name: path.clone(), path, bytes });
             }
         }
