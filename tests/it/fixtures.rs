@@ -176,7 +176,7 @@ fn a_commit_that_a_table_has_is_not_repeated() {
     for format in crate::logs::formats().split_off(1) {
         let scratch = stored_output(&format!("format-2/{format}"));
         scratch.write("in/a.csv", format!("{EVENTS}{MORE}"));
-        scratch.succeeds(&["run", "in", "-o", "out"]);
+        scratch.succeeds(&["run", "in", "-o", "out", "--on-equal-file", "skip"]);
         assert_eq!(scratch.select("SELECT count(*), sum(v) FROM t"), ["6,137"]);
     }
 }
