@@ -143,7 +143,12 @@ def test_new_nested_fields_and_checkpoints_are_read(engine, partwise, tmp_path):
         commit.unlink()
     columns = engine.read(readers.Output(tmp_path / "t", first.schema, ()))
     ages = [user["age"] for user in listed(columns["user"])]
-    assert sorted(zip(listed(columns["id"]), ages, strict=True)) == [(0, None), (1, 1), (2, 2), (3, 3)]
+    assert sorted(zip(listed(columns["id"]), ages, strict=True)) == [
+        (0, None),
+        (1, 1),
+        (2, 2),
+        (3, 3),
+    ]
 
 
 def test_a_commit_is_not_repeated_after_another_engine_has_rewritten_and_cleaned_it(
