@@ -89,7 +89,8 @@ def polars(work: Workload, output: Path) -> Query:
             rows.sink_delta(output, delta_write_options=table_peers.delta_options(work))
         elif catalog:
             schema = rows.collect_schema().to_arrow(compat_level=pl.CompatLevel.oldest())
-            rows.sink_iceberg(table_peers.new_table(catalog, work, schema, output), mode="append")
+            table = table_peers.new_table(catalog, work, schema, output)
+            rows.sink_iceberg(table, mode="append", compression="snappy")
         elif work.output_format == "parquet":
             rows.sink_parquet(target, compression="snappy", mkdir=True, maintain_order=False)
         elif work.output_format == "csv":
