@@ -16,8 +16,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::fit::Footers;
+#[cfg(feature = "delta")]
+pub(super) use self::log::OTHER_TOOLS;
 pub(super) use self::log::{
-    Commit, LiveFile, NewFile, OTHER_TOOLS, Retention, RowChange, TableLog, unsupported,
+    Commit, LiveFile, NewFile, Retention, RowChange, TableLog, unsupported,
 };
 use super::contract::{Destination, Publisher, Replacement, TableFile, View};
 use super::files;
